@@ -1,0 +1,1 @@
+"""The sensor files that ship with bayesedge."""

@@ -1,0 +1,20 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from bayesedge_core.errors import SettingsError
+
+_MODULES = {
+    "plot": ("matplotlib", "ipywidgets"),
+    "s3": ("s3fs", "boto3"),
+    "stac": ("pystac_client",),
+    "vector": ("geopandas", "shapely", "pyogrio", "pyarrow"),
+}
+
+
+def require(extra: str) -> None:
+    """Say in one line what to install, if an extra's packages are not all there."""
+    if absent := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise SettingsError(
+            f"This needs {', '.join(absent)}: install bayesedge[{extra}], with `pip install '.[{extra}]'` in its checkout."
+        )

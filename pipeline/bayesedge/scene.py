@@ -1,0 +1,41 @@
+"""The one form that every kind of source is brought to before it is fitted and detected."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from bayesedge_core.blocks import Storage
+
+Array = Any
+"""A NumPy array or a Dask array."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """A band, and how its stored numbers are to be read, with the source, the sensor and the settings all weighed."""
+
+    name: str
+    storage: Storage = field(default_factory=Storage)
+    aliases: tuple[str, ...] = ()
+    """What else a per-band setting may call it: its number, its common name."""
+    nodata_is_settled: bool = False
+    """Whether the source or the settings said what is missing. If not, the fit looks for an undeclared collar."""
+    spacing: int | None = None
+    """How often each of its own pixels is repeated along an axis, where the reader did the repeating."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    values: Array
+    """Stored values shaped (*others, band, row, column). The band axis is always there."""
+    dims: tuple[Hashable, ...]
+    """The names of those axes, with "band" third from the end."""
+    bands: tuple[Band, ...]
+    coords: Mapping[Hashable, xr.Variable]
+    """The source's coordinates that a result keeps, among them the grid mapping, named `spatial_ref`."""
+    missing: Array | None = None
+    """True under clouds and masks, buffer included. It has the axes of `values`; the leading ones may have length 1."""
+    source: str | None = None
+    """The path or URL, free of credentials."""

@@ -1,0 +1,1 @@
+"""Settings: their schema, and the files and text that they come from."""

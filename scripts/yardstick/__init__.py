@@ -1,0 +1,1 @@
+"""Simulated scenes, the edge-quality score and the rival pipelines behind every published figure."""
