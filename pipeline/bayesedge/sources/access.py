@@ -1,0 +1,184 @@
+"""How a file is reached: its address, GDAL's options, signing, and trying again."""
+
+import logging
+import os
+import random
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetReader
+from rasterio.session import DummySession
+
+from bayesedge.redaction import redact
+from bayesedge_core.errors import BayesedgeError, SceneError
+
+Sign = Callable[[str], str]
+Result = TypeVar("Result")
+
+ATTEMPTS = 8
+FIRST_PAUSE = 0.1  # Seconds. It doubles with each attempt.
+
+_FILE_SYSTEMS = {"s3": "/vsis3/", "gs": "/vsigs/", "az": "/vsiaz/", "abfs": "/vsiadls/"}
+_REMOTE = re.compile(r"^[a-z][a-z0-9+]+://|/vsi(curl|s3|gs|az|adls|oss|swift)", re.IGNORECASE)
+_ARCHIVE = re.compile(r"/vsi(?:zip|tar)/\{(.+)\}/")
+_LASTING = re.compile(
+    r"\b40[14]\b|Not Found|does not exist|NoSuch(Key|Bucket)|AccessDenied|Access Denied|credentials|AWS_SECRET"
+)
+_SELF_CONTAINED = (".tif", ".tiff", ".jp2")
+_REMOTE_OPTIONS = {
+    "GDAL_HTTP_CONNECTTIMEOUT": "20",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "0.1",
+}
+
+log = logging.getLogger(__name__)
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
+# GDAL's own warnings quote whole URLs.
+for _name in ("rasterio._env", "rasterio._err"):
+    logging.getLogger(_name).addFilter(_redact_record)
+
+
+def is_remote(location: str) -> bool:
+    return bool(_REMOTE.search(location))
+
+
+def located(source: str | os.PathLike[str]) -> str:
+    """The source as a URL, a name of GDAL's, or an absolute path, which holds in any process."""
+    text = os.fspath(source)
+    if text.startswith("file://"):
+        return unquote(urlsplit(text).path)
+    if not os.path.lexists(text) and re.match(r"\w{2,}(\+\w+)?:|/vsi", text):
+        return text
+    return str(Path(text).expanduser().absolute())
+
+
+def file_name(location: str) -> PurePosixPath:
+    path = unquote(urlsplit(location).path) if is_remote(location) else location
+    return PurePosixPath(PurePosixPath(path).name)
+
+
+def holder(location: str) -> str:
+    """The archive that holds a location, or else the location itself."""
+    return archive[1] if (archive := _ARCHIVE.match(location)) else location
+
+
+def stamp(location: str) -> tuple[int, int] | None:
+    """What changes when a local file does."""
+    try:
+        status = Path(holder(location)).stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that a worker needs to reach a file as the caller would."""
+
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    sign: Sign | None = None
+
+    @classmethod
+    def current(cls, sign: Sign | None = None) -> "Access":
+        options = rasterio.env.getenv() if rasterio.env.hasenv() else {}
+        return cls(_s3_endpoint() | options, sign)
+
+    def signed(self, location: str) -> str:
+        return self.sign(location) if self.sign and is_remote(location) else location
+
+    def with_file(
+        self, location: str, what: str, work: Callable[[DatasetReader], Result], **open_options: str
+    ) -> Result:
+        """Open a raster, work on it and close it. Nothing outlives the call, so GDAL's block cache stays small."""
+
+        def attempt(is_repeat: bool) -> Result:
+            with self._environment(location, is_repeat), _opened(self.signed(location), **open_options) as file:
+                return work(file)
+
+        return retried(attempt, location, what)
+
+    @contextmanager
+    def _environment(self, location: str, is_repeat: bool) -> Iterator[None]:
+        # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of many scenes.
+        defaults = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE"}
+        if is_remote(location):
+            defaults |= _REMOTE_OPTIONS
+            if file_name(location).suffix.lower() in _SELF_CONTAINED or "?" in location:
+                defaults["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+        if is_repeat:
+            defaults["CPL_VSIL_CURL_NON_CACHED"] = "/vsi"  # GDAL remembers a failure as it does a block.
+        # GDAL finds credentials itself. rasterio would start a boto3 session for every read.
+        with rasterio.Env(session=DummySession()):
+            rasterio.env.setenv(**{key: defaults[key] for key in defaults if key not in os.environ} | {**self.options})
+            yield
+
+
+def retried(attempt: Callable[[bool], Result], location: str, what: str = "") -> Result:
+    """Try again, with growing pauses, what fails over a network. The last failure names the file and `what`."""
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            return attempt(tries > 1)
+        except (BayesedgeError, MemoryError):
+            raise
+        except Exception as error:  # Every codec and transport has errors of its own.
+            cause = _cause(error, location)
+            failure = " ".join(filter(None, ["Cannot read", redact(location), what]))
+            is_lasting = isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(cause)
+            if tries == ATTEMPTS or not is_remote(location) or is_lasting:
+                raise SceneError(f"{failure}: {cause}.") from None
+        log.info("%s: %s. Trying again.", failure, cause)
+        time.sleep(FIRST_PAUSE * 2 ** (tries - 1) * random.uniform(0.5, 1))
+
+
+def window_text(rows: slice, cols: slice) -> str:
+    return f"at rows {rows.start}-{rows.stop - 1}, columns {cols.start}-{cols.stop - 1}"
+
+
+def _cause(error: BaseException, location: str) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    text = redact(text).replace(f"{redact(location)}: ", "").replace(redact(location), "it")
+    return " ".join(text.replace("'it'", "it is").split()).rstrip(".")
+
+
+def _opened(location: str, **open_options: str) -> DatasetReader:
+    # `catch_warnings` is unsafe among threads, so this filter stays. It holds for this module's opens alone.
+    if not warnings.filters or warnings.filters[0][2] is not NotGeoreferencedWarning:
+        warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
+    return DatasetReader(_gdal_path(location), sharing=False, **open_options)
+
+
+def _gdal_path(location: str) -> str:
+    scheme, separator, rest = location.partition("://")
+    if not separator or not scheme.isalnum():
+        return location
+    return _FILE_SYSTEMS[scheme] + rest if scheme in _FILE_SYSTEMS else f"/vsicurl/{location.replace(' ', '%20')}"
+
+
+def _s3_endpoint() -> dict[str, str]:
+    """The endpoint that other S3 clients take from the environment, in GDAL's terms."""
+    url = urlsplit(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", ""))
+    if not url.netloc or "AWS_S3_ENDPOINT" in os.environ:
+        return {}
+    is_secure = "YES" if url.scheme == "https" else "NO"
+    return {"AWS_S3_ENDPOINT": url.netloc, "AWS_HTTPS": is_secure, "AWS_VIRTUAL_HOSTING": "FALSE"}

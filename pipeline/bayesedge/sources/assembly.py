@@ -1,0 +1,227 @@
+"""Brings the chosen bands and their masks onto one grid."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+from itertools import groupby
+from operator import or_
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesedge.scene import Array, Band, Scene
+from bayesedge.settings import Settings
+from bayesedge.settings.source import NONE
+from bayesedge.sources.arrays import BAND, ArrayRaster
+from bayesedge.sources.masks import Mask, classified, clouded, grown
+from bayesedge.sources.naming import Catalogue
+from bayesedge.sources.offer import Layer, Offer, Raster, Window, check_size
+from bayesedge.sources.placing import Placement, covered
+from bayesedge.sources.storage import weigh
+from bayesedge.sources.tiles import is_lazy, lazy
+from bayesedge_core.errors import SettingsError
+
+
+class Assembly:
+    """A scene that can give any window of itself, each with reads of its own."""
+
+    def __init__(
+        self, offer: Offer, layers: Sequence[Layer], masks: Sequence[Mask], settings: Settings, chunks: Any
+    ) -> None:
+        self.offer, self.layers, self.masks, self.settings = offer, layers, masks, settings
+        rasters = list(dict.fromkeys(layer.raster for layer in layers))
+        self.base = base = max(rasters, key=lambda raster: raster.shape[0] * raster.shape[1])
+        check_size(offer.source or "The scene", len(layers), base.shape)
+        self._placements = {
+            raster: Placement.of(raster, base) for raster in (*rasters, *(mask.layer.raster for mask in masks))
+        }
+        for raster in self._placements:
+            _check_other_dims(raster, base, is_band=raster in rasters)
+        self.dims = (*base.dims[:-2], BAND, *base.dims[-2:])
+        self.area: Window = (slice(0, base.shape[0]), slice(0, base.shape[1]))
+        if settings.bounds:
+            self.area = covered(base, settings.bounds, settings.bounds_crs)
+        self._chunks = _spatial_chunks(chunks, self.dims)
+        asked = [size for size in (self._chunks or {}).values() if isinstance(size, int) and size > 0]
+        self._side = max(asked, default=None)
+
+    def scene(self) -> Scene:
+        gaps = self.gaps
+        missing = _union([gaps, self.masked])
+        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source)
+
+    @cached_property
+    def _parts(self) -> list[Array]:
+        return self._read(self.area, self._side)
+
+    @cached_property
+    def values(self) -> Array:
+        values = _stacked(self._parts, self._lead)
+        return lazy(values, {-3: -1, **self._chunks}) if self._chunks else values
+
+    @cached_property
+    def gaps(self) -> Array | None:
+        return self._like_values(self._gaps(self.area, self._side))
+
+    @cached_property
+    def masked(self) -> Array | None:
+        return self._like_values(self._masked(self.area, self._side))
+
+    @cached_property
+    def buffer(self) -> int:
+        """How far the mask is grown. A buffer that `open_scene` applied stands, unless another is given directly."""
+        wanted, applied = self.settings.mask_buffer or 0, self._attached(self.area)
+        if applied is None:
+            return wanted
+        if "mask_buffer" not in self.settings.direct:
+            return wanted if applied[1] is None else applied[1]
+        if wanted < (applied[1] or 0):
+            raise SettingsError(f"mask_buffer={wanted} is below the {applied[1]} that the scene was opened with.")
+        return wanted
+
+    @cached_property
+    def bands(self) -> tuple[Band, ...]:
+        catalogue = Catalogue(self.settings, self.offer.product)
+        dtypes = [part.dtype for part in self._parts for _ in range(part.shape[-3])]
+        bands = []
+        for layer, dtype in zip(self.layers, dtypes, strict=True):
+            band = weigh(layer, dtype, self.settings, catalogue.band(layer), self.offer.product)
+            spacing = self._placements[layer.raster].spacing
+            if isinstance(layer.raster, ArrayRaster):
+                spacing = spacing or layer.raster.spacing(layer.index or 0)
+            is_settled = band.nodata_is_settled or self.gaps is not None
+            bands.append(replace(band, spacing=spacing, nodata_is_settled=is_settled))
+        return tuple(bands)
+
+    @cached_property
+    def coords(self) -> Mapping[Hashable, xr.Variable]:
+        coords = dict(self.base.coords)
+        if self.settings.bounds:
+            area = dict(zip(self.dims[-2:], self.area, strict=True))
+            coords = {name: coord.isel(area, missing_dims="ignore") for name, coord in coords.items()}
+        names = [layer.name for layer in self.layers]
+        is_numbered = all(name.isdecimal() and name == str(int(name)) for name in names)
+        return coords | {BAND: xr.Variable(BAND, np.array(list(map(int, names)) if is_numbered else names))}
+
+    @property
+    def _lead(self) -> int:
+        """Which part has the chunks that the others follow."""
+        return next(place for place, (raster, _) in enumerate(self._runs()) if raster is self.base)
+
+    def _window(self, rows: slice, cols: slice) -> tuple[Array, Array | None]:
+        spans = [range(whole.start, whole.stop)[part] for whole, part in zip(self.area, (rows, cols), strict=True)]
+        window = (slice(spans[0].start, spans[0].stop), slice(spans[1].start, spans[1].stop))
+        values = _stacked(self._read(window, None), self._lead)
+        return values, _union([self._gaps(window, None), self._masked(window, None)])
+
+    def _runs(self) -> Iterator[tuple[Raster, list[int]]]:
+        """The bands in their order, with neighbours from one raster taken together."""
+        for raster, layers in groupby(self.layers, lambda layer: layer.raster):
+            yield raster, [layer.index or 0 for layer in layers]
+
+    def _put(
+        self, raster: Raster, read: Callable[[Window, int | None], Array | None], window: Window, side: int | None
+    ) -> Any:
+        array = self._placements[raster].put(read, window, side)
+        if array is None or raster.dims[:-2] == self.dims[:-3]:
+            return array
+        own, others = raster.dims[:-2], self.dims[:-3]
+        array = array.transpose([*(own.index(dim) for dim in others if dim in own), *range(len(own), array.ndim)])
+        return array[tuple(slice(None) if dim in own else None for dim in others)]
+
+    def _read(self, window: Window, side: int | None) -> list[Array]:
+        return [self._put(raster, partial(raster.values, indexes), window, side) for raster, indexes in self._runs()]
+
+    def _gaps(self, window: Window, side: int | None) -> Array | None:
+        runs = list(self._runs())
+        parts = [self._put(raster, partial(raster.gaps, indexes), window, side) for raster, indexes in runs]
+        model = next((part for part in parts if part is not None), None)
+        if model is None or len(parts) == 1:
+            return model
+        others = [self.base.sizes[dim] for dim in self.dims[:-3]]
+        filled = [np.zeros_like(model[..., :1, :, :]) if part is None else part for part in parts]
+        shapes = [(*others, len(indexes), *model.shape[-2:]) for _, indexes in runs]
+        return _stacked([np.broadcast_to(part, shape) for part, shape in zip(filled, shapes, strict=True)], self._lead)
+
+    def _attached(self, window: Window) -> tuple[Array, int | None] | None:
+        is_dropped = isinstance(self.settings.mask, str) and self.settings.mask == NONE
+        return None if is_dropped else self.base.masked(window)
+
+    def _masked(self, window: Window, side: int | None) -> Array | None:
+        buffer = self.buffer
+        spans = [
+            slice(max(span.start - buffer, 0), min(span.stop + buffer, size))
+            for span, size in zip(window, self.base.shape, strict=True)
+        ]
+        padded = (spans[0], spans[1])
+        found = []
+        for mask in self.masks:
+            raster = mask.layer.raster
+            found.append(grown(self._put(raster, partial(_classes, mask), padded, side), buffer))
+        if attached := self._attached(padded):
+            more = buffer - (attached[1] or 0)
+            found.append(grown(clouded(attached[0]), more) if more else attached[0])
+        inner = [
+            slice(span.start - outer.start, span.stop - outer.start) for span, outer in zip(window, padded, strict=True)
+        ]
+        return _union([masked[..., inner[0], inner[1]] for masked in found])
+
+    def _like_values(self, array: Array | None) -> Array | None:
+        """The array in memory if the values are, and otherwise in their chunks."""
+        if array is None or not is_lazy(self.values):
+            return None if array is None else np.asarray(array)
+        sizes = zip(array.shape, self.values.shape, self.values.chunks, strict=True)
+        return lazy(array, tuple(chunks if size == whole else (size,) for size, whole, chunks in sizes))
+
+
+def _classes(mask: Mask, window: Window, side: int | None) -> Array:
+    return classified(mask.layer.raster.values([mask.layer.index or 0], window, side), mask.rule)
+
+
+def _union(masks: Sequence[Array | None]) -> Array | None:
+    present = [mask for mask in masks if mask is not None]
+    return reduce(or_, present) if present else None
+
+
+def _stacked(parts: Sequence[Array], lead: int) -> Array:
+    """The parts along the band axis, in the chunks of the one that leads."""
+    if len(parts) == 1:
+        return parts[0]
+    model = next((part for part in (parts[lead], *parts) if is_lazy(part)), None)
+    if model is None:
+        return np.concatenate(parts, axis=-3)
+    import dask.array as da
+
+    chunks = (*model.chunks[:-3], -1, *model.chunks[-2:])
+    return da.concatenate([lazy(part, chunks) for part in parts], axis=-3).rechunk({-3: -1})
+
+
+def _check_other_dims(raster: Raster, base: Raster, *, is_band: bool) -> None:
+    """A band must have the scene's dates. A mask may have them, or hold for all of them."""
+    if raster is base:
+        return
+    own, others = ({dim: each.sizes[dim] for dim in each.dims[:-2]} for each in (raster, base))
+    if not (own == others if is_band else own.items() <= others.items()):
+        raise SettingsError(f"{raster.label} has the further dimensions {own}, but the scene has {others}.")
+    for dim in own:
+        if dim in raster.coords and dim in base.coords and not raster.coords[dim].equals(base.coords[dim]):
+            raise SettingsError(f"{raster.label} and the scene differ in their {dim} coordinates. Align them first.")
+
+
+def _spatial_chunks(chunks: Any, dims: tuple[Hashable, ...]) -> dict[int, Any] | None:
+    """Chunks by axis, from one size, one for rows and one for columns, or a mapping from dimensions."""
+    if chunks is None:
+        return None
+    by_axis = {}
+    if isinstance(chunks, Mapping) and set(chunks) <= set(dims):
+        by_axis = {dims.index(dim) - len(dims): size for dim, size in chunks.items()}
+    elif isinstance(chunks, tuple | list) and 2 <= len(chunks) <= len(dims):
+        by_axis = dict(enumerate(chunks, -len(chunks)))
+    elif isinstance(chunks, int | np.integer):
+        by_axis = {-2: int(chunks), -1: int(chunks)}
+    if not by_axis or any(isinstance(size, int) and size < 1 and size != -1 for size in by_axis.values()):
+        raise SettingsError(
+            f"chunks={chunks!r} is not valid. Give a number of pixels, (rows, columns), or a mapping from {dims}."
+        )
+    return by_axis

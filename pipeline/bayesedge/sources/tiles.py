@@ -1,0 +1,100 @@
+"""Lazy arrays whose chunks follow a file's blocks, so that each block is decoded once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, log2, prod, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge.scene import Array
+
+_SIDE = 1024
+_LEAST_SIDE = 256
+_CHUNK_BYTES = 8 << 20
+_MOST_CHUNKS = 2500  # Of one layer. A vast scene gets larger chunks, so that its graph stays small.
+_GREATEST_SIDE = 8192
+
+Read = Callable[[tuple[slice, ...]], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Part of what `read` can read, as `dask.array.from_array` wants it."""
+
+    read: Read
+    spans: tuple[slice, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self.spans)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
+        parts = [range(span.start, span.stop)[part] for span, part in zip(self.spans, key, strict=True)]
+        return self.read(tuple(slice(part.start, part.stop) for part in parts))
+
+
+def tiled(
+    read: Read, token: object, spans: Sequence[slice], blocks: Sequence[int], dtype: np.dtype[Any], side: int | None
+) -> Array:
+    """The spans of a stored array shaped (..., row, column), whose blocks have the given shape."""
+    import dask.array as da
+    from dask.base import tokenize
+
+    height, width = (span.stop - span.start for span in spans[-2:])
+    side = side or _default_side(height * width, prod(blocks[:-2]) * dtype.itemsize)
+    across = _multiple(blocks[-1], side)
+    # A power of two, so that chunks of one-row strips also fit the tiles of an output.
+    down = _multiple(blocks[-2], 2 ** ceil(log2(side * side / across)) if across > 2 * side else side)
+    chunks = tuple(_cut(span, step) for span, step in zip(spans, (*blocks[:-2], down, across), strict=True))
+    array = da.from_array(
+        _Part(read, tuple(spans), dtype),
+        chunks,
+        name=f"read-{tokenize(token, spans, chunks)}",
+        asarray=False,
+        fancy=False,
+        meta=np.empty((0,) * len(spans), dtype),
+        inline_array=True,
+    )
+    if min(down, height) * min(across, width) > 4 * max(side, _SIDE) ** 2:
+        # What follows the read needs several times a chunk's memory, which must not grow with a huge block.
+        return array.rechunk({-2: side, -1: side})
+    return array
+
+
+def is_lazy(array: Array) -> bool:
+    return not isinstance(array, np.ndarray)
+
+
+def lazy(array: Array, chunks: Any) -> Array:
+    """The array in these chunks, be it in memory or lazy already."""
+    import dask.array as da
+
+    return array.rechunk(chunks) if is_lazy(array) else da.from_array(array, chunks)
+
+
+def _default_side(pixels: int, pixel_bytes: int) -> int:
+    side = _SIDE
+    while side > _LEAST_SIDE and side * side * pixel_bytes > _CHUNK_BYTES:
+        side //= 2
+    while side < min(sqrt(pixels / _MOST_CHUNKS), _GREATEST_SIDE):
+        side *= 2
+    return side
+
+
+def _multiple(block: int, about: int) -> int:
+    return block * max(round(about / block), 1)
+
+
+def _cut(span: slice, step: int) -> tuple[int, ...]:
+    """The lengths of a span's pieces, when it is cut at the multiples of `step`."""
+    if span.stop - span.start <= step:
+        return (span.stop - span.start,)
+    cuts = range(span.start // step * step + step, span.stop, step)
+    return tuple(np.diff([span.start, *cuts, span.stop]).tolist())
