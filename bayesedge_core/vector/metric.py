@@ -1,0 +1,68 @@
+"""Lengths and areas on the ground, of things that are given in pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge_core.compiled import inlined, kernel
+
+
+class Metric(NamedTuple):
+    """The ground's measure at a lattice of nodes that runs from corner to corner of the scene."""
+
+    terms: NDArray[np.float64]
+    """(4, row, column). A step of (x, y) pixels has the squared length `t0 x² + 2 t1 x y + t2 y²`; t3 is a pixel's area."""
+    across: float
+    down: float
+    """The pixels from one node to the next."""
+
+    @classmethod
+    def of(cls, per_col: NDArray[np.float64], per_row: NDArray[np.float64], shape: tuple[int, int]) -> "Metric":
+        """From the vectors on the ground, shaped (row, column, 3), of a step to the next column and to the next row."""
+        products = [np.vecdot(per_col, per_col), np.vecdot(per_col, per_row), np.vecdot(per_row, per_row)]
+        terms = np.array([*products, np.linalg.norm(np.cross(per_col, per_row), axis=-1)])
+        return cls(terms, shape[1] / (terms.shape[2] - 1), shape[0] / (terms.shape[1] - 1))
+
+
+@inlined
+def term(metric: Metric, which: int, x: float, y: float) -> float:
+    """One of the metric's terms at a point, by bilinear interpolation."""
+    nodes = metric.terms
+    u, v = x / metric.across, y / metric.down
+    col, row = min(max(int(u), 0), nodes.shape[2] - 2), min(max(int(v), 0), nodes.shape[1] - 2)
+    upper = nodes[which, row, col] + (nodes[which, row, col + 1] - nodes[which, row, col]) * (u - col)
+    lower = nodes[which, row + 1, col] + (nodes[which, row + 1, col + 1] - nodes[which, row + 1, col]) * (u - col)
+    value: float = upper + (lower - upper) * (v - row)
+    return value
+
+
+@kernel
+def lengths(
+    metric: Metric, points: NDArray[np.float64], path: NDArray[np.int64], starts: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """The length of each line `points[path[starts[i]:starts[i + 1]]]`."""
+    total = np.zeros(starts.size - 1)
+    for line in range(total.size):
+        for index in range(starts[line], starts[line + 1] - 1):
+            here, there = path[index], path[index + 1]
+            dx, dy = points[there, 0] - points[here, 0], points[there, 1] - points[here, 1]
+            x, y = points[here, 0] + dx / 2, points[here, 1] + dy / 2
+            squared = 0.0
+            for which, product in enumerate((dx * dx, 2 * dx * dy, dy * dy)):
+                squared += term(metric, which, x, y) * product
+            total[line] += np.sqrt(max(squared, 0.0))
+    return total
+
+
+@kernel
+def run_areas(metric: Metric, starts: NDArray[np.int64], shape: tuple[int, int]) -> NDArray[np.float64]:
+    """The area of each run of pixels. A run lies in one row, and ends where the next starts in the flattened scene."""
+    height, width = shape
+    areas = np.zeros(starts.size)
+    for run in range(starts.size):
+        row, first = divmod(starts[run], width)
+        stop = starts[run + 1] if run + 1 < starts.size else height * width
+        for col in range(first, first + stop - starts[run]):
+            areas[run] += term(metric, 3, col + 0.5, row + 0.5)
+    return areas

@@ -1,0 +1,159 @@
+"""The middle of each band of edge pixels in one tile, placed to a fraction of a pixel."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge_core.compiled import kernel
+from bayesedge_core.labels import NOT_EVALUATED
+from bayesedge_core.vector.tile import Tile
+
+# The eight headings, clockwise from east. A set of them is a byte, and a heading's opposite is `heading ^ 4`.
+DOWN = np.array([0, 1, 1, 1, 0, -1, -1, -1])
+ACROSS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
+
+_PEELS = 28  # Each reaches one pixel further, and takes one pixel off a band's width.
+HALO = _PEELS + 4  # Filling pinholes, hollowing and linking reach a pixel each, and the outermost ring is blanked.
+_WIDEST_SHIFT = 1.0  # A middle further than this from the skeleton is that of several edges together.
+_SIDE_DISTANCE = 2.5  # Beyond the blur of most sensors, and still inside a narrow field.
+
+
+class Skeleton(NamedTuple):
+    """One row for each pixel that lies on a line."""
+
+    place: NDArray[np.int64]
+    """The index in the flattened scene."""
+    links: NDArray[np.uint8]
+    """The headings in which the line goes on."""
+    shift: NDArray[np.float32]
+    """(x, y) from the pixel's north-west corner to the edge."""
+    level: NDArray[np.uint8]
+    tangent: NDArray[np.int8]
+    """(x, y) along the line, or zero at a junction."""
+    sides: NDArray[np.float32]
+    """(pixel, side, band): the scene to the left and to the right of `tangent`, with row 0 at the top."""
+
+
+def _tables() -> tuple[NDArray[np.bool_], NDArray[np.uint8], NDArray[np.int8]]:
+    """By a pixel's neighbours: whether each kind of peel takes it, and its links. By its links: its tangent."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0, bitorder="little").astype(bool)
+    e, se, s, sw, w, nw, n, ne = bits
+    straight, before, after = bits[::2], np.roll(bits, 1, axis=0)[::2], bits[1::2]
+    following = np.roll(straight, -1, axis=0)
+
+    # Guo and Hall (1989), "Parallel thinning with two-subiteration algorithms", algorithm A1.
+    crossings = (~straight & (after | following)).sum(axis=0)
+    company = np.minimum((straight | before).sum(axis=0), (straight | after).sum(axis=0))
+    spare = (crossings == 1) & (company >= 2) & (company <= 3)
+    peeled = np.array([spare & ~((ne | n | ~se) & e), spare & ~((sw | s | ~nw) & w)])
+
+    # No link cuts a corner that two others turn, and a square of four pixels is left open to the south.
+    linked = bits.copy()
+    linked[1::2] &= ~straight & ~following
+    linked[0] &= ~(n & ne)
+    linked[4] &= ~(n & nw)
+
+    tangents = np.zeros((256, 2), np.int8)
+    for code in range(256):
+        steps = np.column_stack([ACROSS, DOWN])[bits[:, code]]
+        if len(steps) in (1, 2):
+            tangents[code] = steps[0] - steps[1:].sum(axis=0)
+    return peeled, np.packbits(linked, axis=0, bitorder="little")[0], tangents
+
+
+_PEELED, _LINKS, _TANGENTS = _tables()
+
+
+@kernel
+def _neighbours(mask: NDArray[np.bool_], pixels: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
+    codes = np.empty(pixels.size, np.uint8)
+    for index in range(pixels.size):
+        code = 0
+        for heading in range(8):
+            code |= mask[pixels[index] + DOWN[heading] * width + ACROSS[heading]] << heading
+        codes[index] = code
+    return codes
+
+
+def thin(edge: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The flat indices and the links of the skeleton's pixels. A patch too wide to thin leaves a loop in its middle."""
+    width = edge.shape[1]
+    pinhole = edge[:-2, 1:-1] & edge[2:, 1:-1] & edge[1:-1, :-2] & edge[1:-1, 2:]
+    mask = np.pad(edge[1:-1, 1:-1] | pinhole, 1).ravel()
+    pixels = np.flatnonzero(mask)
+    idle = 0
+    for peel in range(_PEELS):
+        taken = _PEELED[peel % 2][_neighbours(mask, pixels, width)]
+        mask[pixels[taken]] = False
+        pixels = pixels[~taken]
+        idle = 0 if taken.any() else idle + 1
+        if idle == 2:
+            break
+    buried = _neighbours(mask, pixels, width) == 255
+    mask[pixels[buried]] = False
+    pixels = pixels[~buried]
+    return pixels, _LINKS[_neighbours(mask, pixels, width)]
+
+
+@kernel
+def _half_widths(level: NDArray[np.uint8], pixels: NDArray[np.int64], stride: int) -> NDArray[np.float32]:
+    """How far from each pixel the probability falls to half. NaN where a gap comes first, or it never does."""
+    widths = np.full(pixels.size, np.nan, np.float32)
+    for index in range(pixels.size):
+        last = float(level[pixels[index]])
+        half = last / 2
+        for distance in range(_PEELS if last != NOT_EVALUATED else 0):
+            here = float(level[pixels[index] + (distance + 1) * stride])
+            if here == NOT_EVALUATED:
+                break
+            if here < half:
+                widths[index] = distance + (last - half) / (last - here)
+                break
+            last = here
+    return widths
+
+
+def _shifts(level: NDArray[np.uint8], pixels: NDArray[np.int64], tangent: NDArray[np.int8]) -> NDArray[np.float32]:
+    """From each pixel's centre to halfway between the flanks of the probability's ridge.
+
+    The flanks tell the position where the peak cannot: a saturated band and `context`'s broad ridge are flat on top.
+    They are sought along the axis that crosses the line more squarely, or along both for a diagonal.
+    """
+    extent = np.abs(tangent)
+    shifts = np.zeros(tangent.shape, np.float32)
+    for axis, stride in enumerate((1, level.shape[1])):
+        along, square = extent[:, axis], extent[:, 1 - axis]
+        crossed = (square >= along) & (square > 0)
+        ahead, behind = (_half_widths(level.ravel(), pixels[crossed], step) for step in (stride, -stride))
+        middle = (ahead - behind) / np.where((square == along)[crossed], 4, 2)
+        shifts[crossed, axis] = np.where(np.abs(middle) <= _WIDEST_SHIFT, middle, 0)
+    return shifts
+
+
+def _sides(values: NDArray[np.float32], points: NDArray[np.float64], tangent: NDArray[np.int8]) -> NDArray[np.float32]:
+    size = np.hypot(*tangent.T.astype(np.float64))
+    leftward = tangent[:, ::-1] * [1, -1] * (_SIDE_DISTANCE / np.maximum(size, 1))[:, None]
+    # Rounded to a binary fraction, so that adding it to a point is exact wherever the tile starts.
+    leftward = np.rint(leftward * 256) / 256
+    cols, rows = np.array([points + leftward, points - leftward]).astype(np.intp).T
+    sides = np.moveaxis(values[:, rows, cols], 0, -1)
+    sides[size == 0] = np.nan
+    return sides
+
+
+def skeleton(tile: Tile, values: NDArray[np.float32] | None = None) -> Skeleton:
+    """The line pixels inside a tile's halo. `values` is the scene there as (band, row, column), halo included."""
+    level = tile.level
+    pixels, links = thin(tile.edge)
+    rows, cols = np.divmod(pixels, level.shape[1])
+    height, width = level.shape
+    own = (links > 0) & (rows >= HALO) & (rows < height - HALO) & (cols >= HALO) & (cols < width - HALO)
+    pixels, links, rows, cols = pixels[own], links[own], rows[own], cols[own]
+    tangent = _TANGENTS[links]
+    shift = _shifts(level, pixels, tangent) + np.float32(0.5 + tile.offset)
+    if values is None:
+        sides = np.empty((pixels.size, 2, 0), np.float32)
+    else:
+        sides = _sides(values, np.column_stack([cols, rows]) + shift, tangent)
+    return Skeleton(tile.places(rows - HALO, cols - HALO), links, shift, level.ravel()[pixels], tangent, sides)
