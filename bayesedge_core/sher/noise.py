@@ -1,0 +1,110 @@
+"""Noise structures (Section 2.1): matrices whose entry [o, c] is P(observed level o | true level c)."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bayesedge_core.errors import SettingsError
+
+MAX_MATRIX_LEVELS = 1024
+"""The most grey levels for which a matrix over all pairs of levels is built."""
+NEVER = 1e-30
+"""Stands in for a probability of 0, so that a window which no hypothesis allows still has a likelier one."""
+
+_SUM_TOLERANCE = 0.01  # A matrix typed with three decimals passes, and one of counts does not.
+_RECOVERY_ROUNDS = 200
+
+
+def check_matrix_levels(levels: int) -> None:
+    if not 2 <= levels <= MAX_MATRIX_LEVELS:
+        raise SettingsError(
+            f"levels={levels} must be from 2 to {MAX_MATRIX_LEVELS} with a noise structure, replacement noise or grey "
+            "levels that are not uniform. Fewer levels can span the same value_range."
+        )
+
+
+def as_structure(matrix: ArrayLike) -> NDArray[np.float64]:
+    """A user's matrix, checked, with columns that sum to exactly 1."""
+    try:
+        structure = np.array(matrix, np.float64)
+    except (TypeError, ValueError):
+        raise SettingsError("A noise structure must be a square matrix of numbers.") from None
+    if structure.ndim != 2 or structure.shape[0] != structure.shape[1]:
+        raise SettingsError(f"A noise structure must be a square matrix, not of shape {structure.shape}.")
+    check_matrix_levels(len(structure))
+    if not ((structure >= 0) & (structure <= 1)).all():
+        raise SettingsError("A noise structure holds probabilities, so each entry must be from 0 to 1.")
+    sums = structure.sum(axis=0)
+    worst = np.abs(sums - 1).argmax()
+    if abs(sums[worst] - 1) > _SUM_TOLERANCE:
+        transposed = np.abs(structure.sum(axis=1) - 1).max() <= _SUM_TOLERANCE
+        raise SettingsError(
+            f"Column {worst} of the noise structure sums to {sums[worst]:.4g}. Entry [o, c] is P(observed o | true c), "
+            f"so each column must sum to 1. {'Transpose it.' if transposed else 'Divide each column by its sum.'}"
+        )
+    structure /= sums
+    return structure
+
+
+def gaussian_noise(levels: int, sigma: float) -> NDArray[np.float64]:
+    """Additive Gaussian noise of `sigma` grey levels, sampled at the levels and normalised for each true level."""
+    check_matrix_levels(levels)
+    if not 0 < sigma < np.inf:
+        raise SettingsError(f"sigma={sigma} must be a finite number above 0.")
+    level = np.arange(levels)
+    density: NDArray[np.float64] = np.exp(-0.5 * (np.subtract.outer(level, level) / sigma) ** 2)
+    density /= density.sum(axis=0)
+    return density
+
+
+def with_replacement(structure: ArrayLike, share: float, weights: ArrayLike | None = None) -> NDArray[np.float64]:
+    """Section 6.3: a `share` of the pixels get a level that ignores the true one, and the rest follow `structure`.
+
+    `weights` says how often each level is the replacement. By default all are equally likely.
+    """
+    structure = as_structure(structure)
+    if not 0 <= share <= 1:
+        raise SettingsError(f"share={share} must be from 0 to 1.")
+    return (1 - share) * structure + share * as_distribution(weights, len(structure))[:, None]
+
+
+def as_distribution(weights: ArrayLike | None, levels: int) -> NDArray[np.float64]:
+    """One probability for each level, in proportion to `weights`. Uniform if there are none."""
+    shares = np.ones(levels) if weights is None else np.array(weights, np.float64)
+    if shares.shape != (levels,):
+        raise SettingsError(f"There are {shares.size} weights for {levels} grey levels. Give one for each level.")
+    if not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
+        raise SettingsError("The weights of the grey levels must be finite, at least 0, and not all 0.")
+    shares /= shares.sum()
+    return shares
+
+
+def recover_levels(histogram: ArrayLike, structure: ArrayLike) -> NDArray[np.float64]:
+    """Section 4.2: the distribution of true levels behind a histogram of observed ones.
+
+    The paper inverts the structure, which turns counting noise into huge negative shares. Expectation-maximisation
+    climbs the likelihood of the histogram instead, and stays non-negative.
+    """
+    structure = np.maximum(as_structure(structure), NEVER)
+    observed = as_distribution(histogram, len(structure))
+    true = as_distribution(None, len(structure))
+    for _ in range(_RECOVERY_ROUNDS):
+        # einsum, because the rounding of a BLAS product depends on how many threads the process has.
+        true *= np.einsum("oc,o->c", structure, observed / np.einsum("oc,c->o", structure, true))
+        np.maximum(true, NEVER, out=true)
+    return true
+
+
+def counted_noise(true: NDArray[np.intp], observed: NDArray[np.intp], levels: int) -> NDArray[np.float64]:
+    """The structure that pairs of true and observed levels show.
+
+    Each column counts one pixel more than it saw, shared out as the errors of all the pairs are. So a level that the
+    clean image lacks gets the noise of the others, and a level that it seldom shows is not taken to be noiseless.
+    """
+    counts = np.bincount(observed * levels + true, minlength=levels**2).reshape(levels, levels)
+    errors = np.bincount(observed - true + levels - 1, minlength=2 * levels - 1)
+    level = np.arange(levels)
+    # Likewise one more pixel is shared by all errors: one that was never seen is rare, not impossible.
+    typical = errors[np.subtract.outer(level, level) + levels - 1] + 1 / levels
+    structure: NDArray[np.float64] = counts + typical / typical.sum(axis=0)
+    structure /= structure.sum(axis=0)
+    return structure
