@@ -9,13 +9,13 @@ not uniform, and between the levels when σ is below about 2 of them. Only the d
 """
 
 from functools import lru_cache
-from math import ceil, floor, log, sqrt
+from math import ceil, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesedge_core.compiled import kernel
+from bayesedge_core.compiled import inlined
 from bayesedge_core.sher.noise import NEVER, as_distribution
 
 _KNOT_SPACING = 0.03  # In standard deviations of m. Linear interpolation then errs by about 0.0001.
@@ -46,7 +46,7 @@ class Curves(NamedTuple):
     coarse: bool
 
 
-@kernel
+@inlined
 def departure(curves: Curves, count: int, anchor: float, total: float) -> float:
     """G less its plateau, for `count` pixels whose differences from the window's pixel `anchor` add up to `total`.
 
@@ -55,12 +55,11 @@ def departure(curves: Curves, count: int, anchor: float, total: float) -> float:
     """
     mean = (np.rint(anchor) if curves.coarse else anchor) + total / count
     mean = min(mean, curves.last_level) if mean > 0 else 0.0
-    mean -= min(max(floor(mean - curves.fold), 0.0), curves.folded)
+    mean -= min(max(np.floor(mean - curves.fold), 0.0), curves.folded)
     place = mean * curves.knots_per_level[count]
-    knot = int(place)
-    below = curves.departures[curves.first_knot[count] + knot]
-    above = curves.departures[curves.first_knot[count] + knot + 1]
-    return float(below + (place - knot) * (above - below))
+    knot = np.uint64(curves.first_knot[count] + int(place))  # Unsigned, which spares the test for a negative index.
+    below, above = curves.departures[knot], curves.departures[knot + np.uint64(1)]
+    return float(below + (place - np.floor(place)) * (above - below))
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesedge_core.compiled import inlined, kernel
+from bayesedge_core.compiled import kernel
 from bayesedge_core.sher.noise import NEVER
 from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scores, empty_scores
 
@@ -23,34 +23,57 @@ def pair_likelihoods(structure: Matrix, weights: Matrix) -> tuple[Matrix, Matrix
     return np.add.outer(single, single), np.log(np.einsum("ac,bc->ab", joint, structure))
 
 
-@inlined
+@kernel
 def _round_to_levels(window: NDArray[np.float64], last: int, out: NDArray[np.int64]) -> bool:
     """Round a window, unless part of it is missing.
 
     One that reaches beyond the range is first moved into it, because clipping alone would flatten its edges.
     """
-    if not np.isfinite(window.sum()):
-        return False
-    shift = max(window.max() - last, min(window.min(), 0.0))
+    lowest, highest = 0.0, -np.inf
+    for value in window:
+        if not np.isfinite(value):
+            return False
+        lowest, highest = min(lowest, value), max(highest, value)
+    shift = max(highest - last, lowest)
     for at in range(window.size):
-        out[at] = int(max(np.rint(window[at] - shift), 0.0))
+        out[at] = min(max(np.rint(window[at] - shift), 0.0), last)
     return True
 
 
-@inlined
-def _subset_products(structure: Matrix, observed: NDArray[np.int64], level: int, out: Matrix) -> None:
-    """From `out[0]`, the probability of each subset of the observed pixels, given their true level."""
+@kernel
+def _subset_products(structure: Matrix, observed: NDArray[np.int64], out: Matrix) -> None:
+    """For each true level, multiply `out[level, 0]` by the probability of each subset of the observed pixels."""
     for pixel in range(observed.size):
-        known, chance = 1 << pixel, structure[observed[pixel], level]
-        for subset in range(known):
-            out[known + subset] = out[subset] * chance
+        known = 1 << pixel
+        for level in range(len(out)):
+            chance = structure[observed[pixel], level]
+            for subset in range(np.uint64(known)):
+                out[level, np.uint64(known) + subset] = out[level, subset] * chance
+
+
+@kernel
+def _two_levels(low: Matrix, high: Matrix) -> float:
+    """2⁻⁹ ΣS f(S) f(not S), where S joins a subset of the first five pixels to a subset of the other four."""
+    subsets = np.zeros((high.shape[1], low.shape[1]))
+    for level in range(len(low)):
+        for upper in range(high.shape[1]):
+            factor = high[level, upper]
+            for lower in range(low.shape[1]):
+                subsets[upper, lower] += factor * low[level, lower]
+    total = 0.0
+    for upper in range(16):
+        for lower in range(32):
+            total += subsets[upper, lower] * subsets[15 - upper, 31 - lower]
+    return total / 512
 
 
 @kernel
 def _windows(values: Plane, structure: Matrix, weights: Matrix, bimodal: bool, edge: Plane, no_edge: Plane) -> None:
-    """ln f(all) of each 3x3 window, and if `bimodal` also ln 2⁻⁹ ΣS f(S) f(not S)."""
+    """ln f(all) of each 3x3 window, and if `bimodal` also the log likelihood of two levels."""
     window, observed = np.empty(9), np.empty(9, np.int64)
-    low, high, subsets = np.ones((weights.size, 32)), np.empty((weights.size, 16)), np.empty((16, 32))
+    low, high = np.ones((weights.size, 32)), np.empty((weights.size, 16))
+    for level in range(weights.size):
+        high[level, 0] = weights[level]
     for row, col in np.ndindex(edge.shape):
         for pixel in range(9):
             window[pixel] = values[row + pixel // 3, col + pixel % 3]
@@ -65,20 +88,9 @@ def _windows(values: Plane, structure: Matrix, weights: Matrix, bimodal: bool, e
             one_level += chance
         no_edge[row, col] = np.log(one_level)
         if bimodal:
-            subsets[:] = 0
-            high[:, 0] = weights
-            for level in range(weights.size):
-                _subset_products(structure, observed[:5], level, low[level])
-                _subset_products(structure, observed[5:], level, high[level])
-            for level in range(weights.size):
-                for upper in range(16):
-                    factor = high[level, upper]
-                    for lower in range(32):
-                        subsets[upper, lower] += factor * low[level, lower]
-            two_levels = 0.0
-            for upper, lower in np.ndindex(8, 32):
-                two_levels += subsets[upper, lower] * subsets[15 - upper, 31 - lower]
-            edge[row, col] = np.log(two_levels / 256)
+            _subset_products(structure, observed[:5], low)
+            _subset_products(structure, observed[5:], high)
+            edge[row, col] = np.log(_two_levels(low, high))
 
 
 @kernel
