@@ -81,12 +81,13 @@ class KnownBand(Group):
 
 
 class Quality(Group):
-    """A quality layer. A pixel is masked if it has one of the values, or one of the bits set."""
+    """A quality layer. A pixel is masked if it has one of `values`, one of `bits` set, or a value outside `keep`."""
 
     name: str
     aliases: Several[str] = ()
     values: Several[int] = ()
     bits: Several[Annotated[int, Field(ge=0, lt=32)]] = ()
+    keep: Several[int] = ()
     fill: int | None = None
     """The value for "nothing was observed": masked, but not grown by the buffer."""
 

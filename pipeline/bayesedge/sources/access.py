@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import rasterio
@@ -28,7 +28,7 @@ ATTEMPTS = 8
 FIRST_PAUSE = 0.1  # Seconds. It doubles with each attempt.
 
 _FILE_SYSTEMS = {"s3": "/vsis3/", "gs": "/vsigs/", "az": "/vsiaz/", "abfs": "/vsiadls/"}
-_REMOTE = re.compile(r"^[a-z][a-z0-9+]+://|/vsi(curl|s3|gs|az|adls|oss|swift)", re.IGNORECASE)
+_REMOTE = re.compile(r"\b(https?|ftp|s3|gs|az|abfs)://|/vsi(curl|s3|gs|az|adls|oss|swift)", re.IGNORECASE)
 _ARCHIVE = re.compile(r"/vsi(?:zip|tar)/\{(.+)\}/")
 _LASTING = re.compile(
     r"\b40[14]\b|Not Found|does not exist|NoSuch(Key|Bucket)|AccessDenied|Access Denied|credentials|AWS_SECRET"
@@ -101,7 +101,23 @@ class Access:
         return cls(_s3_endpoint() | options, sign)
 
     def signed(self, location: str) -> str:
-        return self.sign(location) if self.sign and is_remote(location) else location
+        url = holder(location)
+        return location.replace(url, self.sign(url), 1) if self.sign and is_remote(url) else location
+
+    @contextmanager
+    def stream(self, location: str, **options: Any) -> Iterator[IO[bytes]]:
+        """A file's bytes, for what GDAL does not read."""
+        if not is_remote(location):
+            with Path(location).open("rb") as file:
+                yield file
+            return
+        import fsspec
+
+        url = self.signed(location)
+        # A signature covers the URL as it is spelt.
+        file_system, path = fsspec.url_to_fs(url, **({"encoded": True} if "?" in url else {}))
+        with file_system.open(path, **options) as file:
+            yield file
 
     def with_file(
         self, location: str, what: str, work: Callable[[DatasetReader], Result], **open_options: str
@@ -140,9 +156,11 @@ def retried(attempt: Callable[[bool], Result], location: str, what: str = "") ->
         except (BayesedgeError, MemoryError):
             raise
         except Exception as error:  # Every codec and transport has errors of its own.
+            while error.__cause__:
+                error = error.__cause__
             cause = _cause(error, location)
             failure = " ".join(filter(None, ["Cannot read", redact(location), what]))
-            is_lasting = isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(cause)
+            is_lasting = isinstance(error, FileNotFoundError | PermissionError | ImportError) or _LASTING.search(cause)
             if tries == ATTEMPTS or not is_remote(location) or is_lasting:
                 raise SceneError(f"{failure}: {cause}.") from None
         log.info("%s: %s. Trying again.", failure, cause)
@@ -154,11 +172,9 @@ def window_text(rows: slice, cols: slice) -> str:
 
 
 def _cause(error: BaseException, location: str) -> str:
-    while error.__cause__:
-        error = error.__cause__
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    text = redact(text).replace(f"{redact(location)}: ", "").replace(redact(location), "it")
-    return " ".join(text.replace("'it'", "it is").split()).rstrip(".")
+    text = redact(text).replace(f"{redact(location)}: ", "").replace(f"'{redact(location)}' ", "")
+    return " ".join(text.split()).rstrip(".")
 
 
 def _opened(location: str, **open_options: str) -> DatasetReader:
@@ -169,8 +185,10 @@ def _opened(location: str, **open_options: str) -> DatasetReader:
 
 
 def _gdal_path(location: str) -> str:
-    scheme, separator, rest = location.partition("://")
-    if not separator or not scheme.isalnum():
+    if (archive := holder(location)) != location:
+        return location.replace(archive, _gdal_path(archive), 1)
+    scheme, _, rest = location.partition("://")
+    if not is_remote(location) or not scheme.isalnum():
         return location
     return _FILE_SYSTEMS[scheme] + rest if scheme in _FILE_SYSTEMS else f"/vsicurl/{location.replace(' ', '%20')}"
 

@@ -18,11 +18,11 @@ _PLAIN_BAND = re.compile(rf"[a-z]|(?:(?:sr|toa|boa|cmi|sur_refl|nbart?)_)?(?:{_S
 
 def choose(offer: Offer, layers: Sequence[Layer], settings: Settings, catalogue: Catalogue) -> list[Layer]:
     """The bands to use among `layers`, which are the source's layers without its masks."""
-    if [spelling(name) for name in settings.bands] == [ALL]:
-        return list(layers)
-    if settings.bands and (offer.kind != "opened" or "bands" in settings.direct):
+    wants_all = [spelling(name) for name in settings.bands] == [ALL]
+    if settings.bands and not wants_all and (offer.kind != "opened" or "bands" in settings.direct):
         return _named(settings.bands, layers, offer)
-    if len(layers) == 1 or offer.kind in ("chosen", "opened"):
+    offered, layers = layers, [layer for layer in layers if not layer.is_spare] or layers
+    if wants_all or len(layers) == 1 or offer.kind in ("chosen", "opened"):
         return list(layers)
     named = [layer for layer in layers if not layer.name.isdigit()]
     defaults = [find(name, named) for name in settings.default_bands]
@@ -37,7 +37,7 @@ def choose(offer: Offer, layers: Sequence[Layer], settings: Settings, catalogue:
         return known
     raise SettingsError(
         f"{offer.source or 'The Dataset'} holds several rasters that may not be bands of one image. "
-        f"Choose with --band or bands= among {listing(layers)}, or give {ALL}."
+        f"Choose with --band or bands= among {listing(offered)}, or give {ALL}."
     )
 
 
@@ -65,7 +65,9 @@ def _named(names: Sequence[str], layers: Sequence[Layer], offer: Offer) -> list[
         layer = find(name, layers) or (find(f"B{name}", layers) if offer.kind == "product" else None)
         if layer is None:
             raise SettingsError(f"{offer.source or 'The scene'} has no band {name!r}. It has {listing(layers)}.")
-        chosen[layer.name] = layer
+        # The only variable of a container lends its name to all its bands.
+        kin = [each for each in layers if each.raster is layer.raster and name in each.aliases]
+        chosen |= {each.name: each for each in (kin if len(kin) > 1 and not name.isdigit() else [layer])}
     return list(chosen.values())
 
 

@@ -15,7 +15,7 @@ from rasterio.windows import Window as FileWindow
 from bayesedge.grid import Grid
 from bayesedge.redaction import redact
 from bayesedge.scene import Array
-from bayesedge.sources.access import Access, holder, stamp, window_text
+from bayesedge.sources.access import Access, holder, is_remote, stamp, window_text
 from bayesedge.sources.offer import Declared, Layer, Raster, Window, check_size
 from bayesedge.sources.tiles import tiled
 from bayesedge_core.errors import SceneError
@@ -58,14 +58,19 @@ class FileRaster(Raster):
         return self._header.palette if self._in_colour else None
 
     @property
+    def driver(self) -> str:
+        return self._header.driver
+
+    @property
     def parts(self) -> tuple[str, ...]:
         """GDAL's names for the rasters in a container."""
         return () if self._header.dtypes else self._header.parts
 
     @property
     def locations(self) -> tuple[str, ...]:
-        files = self._header.files if stamp(self._location) or ":" in self._location.partition("://")[0] else ()
-        return tuple(holder(file) for file in files or (self._location,))
+        if is_remote(self._location):
+            return (holder(self._location),)
+        return tuple(dict.fromkeys(holder(file) for file in self._header.files or (self._location,)))
 
     @cached_property
     def layers(self) -> list[Layer]:

@@ -29,6 +29,8 @@ def grid_coords(
     attrs = _stated(array, dims) if name is None else coords[name].attrs
     if not attrs:
         return kept
+    if len(str(attrs.get("GeoTransform", "0 " * 6)).split()) != 6:  # Some are malformed, and x and y say the same.
+        name, attrs = None, {key: value for key, value in attrs.items() if key != "GeoTransform"}
     kept[GRID_MAPPING] = coords[name] if name == GRID_MAPPING else xr.Variable((), 0, attrs)
     return kept | {dim: _in_metres(kept[dim], attrs) for dim in dims if dim in kept}
 

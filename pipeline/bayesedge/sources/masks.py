@@ -52,6 +52,8 @@ def _classify(codes: NDArray[Any], rule: Quality | None) -> NDArray[np.uint8]:
     is_cloud = np.zeros(codes.shape, bool)
     for value in rule.values:
         is_cloud |= codes == value
+    if rule.keep:
+        is_cloud |= ~np.isin(codes, rule.keep)
     if rule.bits:
         is_cloud |= codes & np.uint32(sum(1 << bit for bit in set(rule.bits))) != 0
     return np.where(is_fill, _FILL, is_cloud * _CLOUD)

@@ -46,6 +46,8 @@ class Layer:
     """Its place in the raster. None stands for all the bands of a raster that need not be opened unless chosen."""
     aliases: tuple[str, ...] = ()
     declared: Declared = field(default_factory=Declared)
+    is_spare: bool = False
+    """Whether it is used only when asked for by name, as a preview or a field of flags is."""
 
     @property
     def names(self) -> tuple[str, ...]:

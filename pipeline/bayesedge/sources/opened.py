@@ -18,7 +18,7 @@ SOURCE, PRODUCT, CHOSEN = "source", "product", "bands_are_chosen"
 def as_data_array(assembly: Assembly) -> xr.DataArray:
     offer, settings, bands = assembly.offer, assembly.settings, assembly.bands
     coords: dict[Hashable, Any] = {**assembly.coords, ALIASES: (BAND, ["|".join(band.aliases) for band in bands])}
-    attrs: dict[str, Any] = {key: value for key, value in ((SOURCE, offer.source), (PRODUCT, offer.product)) if value}
+    attrs: dict[str, Any] = {PRODUCT: offer.product, **({SOURCE: offer.source} if offer.source else {})}
     if settings.bands or len(bands) < len(offer.layers) or offer.kind in ("chosen", "opened"):
         attrs[CHOSEN] = 1
     terms = {

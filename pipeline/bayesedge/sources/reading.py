@@ -13,9 +13,9 @@ from bayesedge.sources.access import Access, Sign, is_remote, located, stamp
 from bayesedge.sources.arrays import ArrayRaster
 from bayesedge.sources.assembly import Assembly
 from bayesedge.sources.choice import choose, find, listing
-from bayesedge.sources.kinds import offer_of
+from bayesedge.sources.kinds import named_by_file, offer_of
 from bayesedge.sources.masks import Mask
-from bayesedge.sources.naming import Catalogue, share_name
+from bayesedge.sources.naming import Catalogue, share_name, shipped
 from bayesedge.sources.offer import Layer, Offer
 from bayesedge.sources.opened import as_data_array
 from bayesedge.sources.placing import Placement
@@ -68,7 +68,7 @@ def aligned(raster: Any, scene: Scene) -> Array:
 
 def _assemble(source: Any, settings: Settings, chunks: Any, sign: Sign | None) -> Assembly:
     access = Access.current(sign)
-    offer = offer_of(source, settings, access)
+    offer = named_by_file(offer_of(source, settings, access), [settings])
     settings = _with_own_sensor(settings, offer)
     catalogue = Catalogue(settings, offer.product)
     layers = [catalogue.completed(layer) for layer in offer.layers]
@@ -122,10 +122,10 @@ def _as_codes(layer: Layer) -> Layer:
 
 
 def _only_band(raster: Any, settings: Settings, access: Access) -> Layer:
-    layers = offer_of(raster, settings, access, in_colour=False).layers
-    bands = layers[0].opened() if len(layers) == 1 else layers
+    offer = offer_of(raster, settings, access)
+    bands = offer.layers
+    if len({layer.raster for layer in bands}) == 1:
+        bands = bands[0].raster.as_codes().layers
     if len(bands) > 1:
-        raise SettingsError(
-            f"{bands[0].raster.label} must hold one band to serve as a mask or prior, not {len(bands)}."
-        )
-    return bands[0]
+        raise SettingsError(f"{offer.source or 'An array'} must hold one band to be a mask or prior, not {len(bands)}.")
+    return named_by_file(replace(offer, layers=bands), [settings, *shipped()]).layers[0]

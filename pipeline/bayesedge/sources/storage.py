@@ -63,4 +63,4 @@ def _could_hold_counts(dtype: np.dtype[Any], settings: Settings) -> bool:
 
 def _calibration(settings: Settings, known: KnownBand | None, product: str) -> Calibration | None:
     by_product = (terms for pattern, terms in settings.calibrations.items() if matches(product, [pattern]))
-    return next(by_product, known.calibration if known else None)
+    return known.calibration if known and known.calibration else next(by_product, None)
