@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesedge_core.compiled import inlined
+from bayesedge_core.compiled import kernel
 from bayesedge_core.sher.noise import NEVER, as_distribution
 
 _KNOT_SPACING = 0.03  # In standard deviations of m. Linear interpolation then errs by about 0.0001.
@@ -27,6 +27,8 @@ _SUM_SIGMAS = 12  # Further from m than this, a level counts for less than NEVER
 _FLATNESS = 4e-4  # Three curves enter a likelihood ratio, and the posterior moves by at most a quarter of their error.
 _TERMS_AT_ONCE = 1 << 18
 
+Row = NDArray[np.float32]
+
 
 class Curves(NamedTuple):
     """G for each count n of pixels. The small arrays are indexed by n."""
@@ -36,7 +38,7 @@ class Curves(NamedTuple):
     plateau: NDArray[np.float32]
     plateau_start: np.float32
     plateau_stop: np.float32
-    departures: NDArray[np.float32]
+    knots: NDArray[np.float32]
     first_knot: NDArray[np.int64]
     knots_per_level: NDArray[np.float64]
     last_level: float
@@ -46,20 +48,23 @@ class Curves(NamedTuple):
     coarse: bool
 
 
-@inlined
-def departure(curves: Curves, count: int, anchor: float, total: float) -> float:
-    """G less its plateau, for `count` pixels whose differences from the window's pixel `anchor` add up to `total`.
+@kernel
+def departures(curves: Curves, count: int, anchors: Row, totals: Row, out: NDArray[np.float64]) -> None:
+    """G less its plateau, for sets of `count` pixels whose differences from a pixel of the window add up to `totals`.
 
     Beyond the range G keeps its value at the end, as if the levels went on. Where the levels are coarse beside the
-    noise, they are moved to pass through the anchor, which changes nothing for pixels that hold whole levels.
+    noise, they are moved to pass through that pixel, the anchor, which changes nothing if it holds a whole level.
     """
-    mean = (np.rint(anchor) if curves.coarse else anchor) + total / count
-    mean = min(mean, curves.last_level) if mean > 0 else 0.0
-    mean -= min(max(np.floor(mean - curves.fold), 0.0), curves.folded)
-    place = mean * curves.knots_per_level[count]
-    knot = np.uint64(curves.first_knot[count] + int(place))  # Unsigned, which spares the test for a negative index.
-    below, above = curves.departures[knot], curves.departures[knot + np.uint64(1)]
-    return float(below + (place - np.floor(place)) * (above - below))
+    table, first, density = curves.knots, curves.first_knot[count], curves.knots_per_level[count]
+    share = 1 / count
+    for at in range(out.size):
+        mean = (np.rint(anchors[at]) if curves.coarse else anchors[at]) + totals[at] * share
+        mean = min(mean, curves.last_level) if mean > 0 else 0.0
+        out[at] = first + (mean - min(max(np.floor(mean - curves.fold), 0.0), curves.folded)) * density
+    for at in range(out.size):  # On its own, so that the loop above vectorises.
+        knot = np.uint32(out[at])
+        below, above = table[knot], table[knot + np.uint32(1)]
+        out[at] = below + (out[at] - np.floor(out[at])) * (above - below)
 
 
 @lru_cache(maxsize=64)
@@ -77,16 +82,16 @@ def gaussian_curves(levels: int, sigma: float, weights: tuple[float, ...] | None
 
     size = max(counts) + 1
     plateau, first_knot, density = np.zeros(size, np.float32), np.zeros(size, np.int64), np.zeros(size)
-    departures: list[NDArray[np.float64]] = []
+    parts: list[NDArray[np.float64]] = []
     middle, start, stop = (tabled - 1) / 2, -np.inf, np.inf
     for count in counts:
         density[count] = _knots_per_level(count, sigma)
-        means = np.arange(int((tabled - 1) * density[count]) + 2) / density[count]
+        means = np.arange(int((tabled - 1) * density[count]) + 3) / density[count]
         curve = _curve(means, log_weights - count * log_normalisers, sigma / sqrt(count))
         plateau[count] = np.interp(middle, means, curve)
-        first_knot[count] = sum(map(len, departures))
-        departures.append(curve - plateau[count])
-        off = means[np.abs(departures[-1]) > _FLATNESS]
+        first_knot[count] = sum(map(len, parts))
+        parts.append(curve - plateau[count])
+        off = means[np.abs(parts[-1]) > _FLATNESS]
         start = max(start, off[off <= middle].max(initial=-np.inf) + 1 / density[count])
         stop = min(stop, off[off >= middle].min(initial=np.inf) - 1 / density[count])
     if not start <= middle - 1 < middle + 1 <= stop:
@@ -96,7 +101,7 @@ def gaussian_curves(levels: int, sigma: float, weights: tuple[float, ...] | None
         plateau=plateau,
         plateau_start=np.float32(start),
         plateau_stop=np.float32(stop + levels - tabled),
-        departures=np.concatenate(departures, dtype=np.float32),
+        knots=np.concatenate(parts, dtype=np.float32),
         first_knot=first_knot,
         knots_per_level=density,
         last_level=float(levels - 1),

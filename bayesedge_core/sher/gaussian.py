@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge_core.compiled import inlined, kernel
-from bayesedge_core.sher.curves import Curves, departure, gaussian_curves
+from bayesedge_core.sher.curves import Curves, Row, departures, gaussian_curves
 from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scores, empty_scores, exp
 
 _SPLITS = 256  # The ways to split nine pixels in two: each of the eight neighbours is with the centre or apart from it.
@@ -25,15 +25,32 @@ def _off_plateau(curves: Curves, value: np.float32) -> np.bool_:
     return (value < curves.plateau_start) | (value > curves.plateau_stop)
 
 
+@inlined
+def _flags(size: int) -> NDArray[np.uint8]:
+    return np.zeros((size + 7) // 8 * 8, np.uint8)
+
+
+@kernel
+def _flagged(flags: NDArray[np.uint8], places: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """The start of `places`, filled with where the flags are set. Few are, so they are read eight at a time."""
+    words, count = flags.view(np.uint64), 0
+    for word in range(words.size):
+        if words[word]:
+            for at in range(8 * word, 8 * word + 8):
+                places[count] = at
+                count += flags[at]
+    return places[:count]
+
+
 @kernel
 def _one_level(values: Plane, curves: Curves, out: Plane) -> None:
     """ln f(all) of each 3x3 window (Eq. 6)."""
     width = out.shape[1]
-    totals = np.empty(width, np.float32)
+    flags, places, found = _flags(width), np.empty(width + 8, np.uint32), np.empty(width)
+    totals, anchors = np.empty(width, np.float32), np.empty(width, np.float32)
     plateau, ninth = curves.plateau[9], np.float32(1 / 9)
     for row in range(out.shape[0]):
         above, here, below, target = values[row], values[row + 1], values[row + 2], out[row]
-        off = np.False_
         for col in range(width):
             # Differences from the centre keep float32 exact enough however bright the window is.
             centre = here[col + 1]
@@ -43,48 +60,54 @@ def _one_level(values: Plane, curves: Curves, out: Plane) -> None:
             total = ((a + b) + (c + d)) + ((e + f) + (g + h))
             squares = ((a * a + b * b) + (c * c + d * d)) + ((e * e + f * f) + (g * g + h * h))
             target[col] = plateau - (squares - total * ninth * total) * curves.precision
-            totals[col] = total
-            off |= _off_plateau(curves, centre + total * ninth)
-        if off:
-            for col in range(width):
-                if _off_plateau(curves, here[col + 1] + totals[col] * ninth):
-                    target[col] += departure(curves, 9, np.float64(here[col + 1]), np.float64(totals[col]))
+            totals[col], flags[col] = total, _off_plateau(curves, centre + total * ninth)
+        off = _flagged(flags, places)
+        for at in range(off.size):
+            anchors[at], totals[at] = here[off[at] + 1], totals[off[at]]
+        departures(curves, 9, anchors, totals, found[: off.size])
+        for at in range(off.size):
+            target[off[at]] += found[at]
 
 
 @kernel
 def _pairs(values: Plane, down: int, curves: Curves, edge: Plane, no_edge: Plane) -> None:
     """ln f(first) f(second) and ln f(both) of each pixel and its neighbour to the south if `down`, or else the east."""
     width = edge.shape[1]
+    flags, places, found = _flags(width), np.empty(width + 8, np.uint32), np.empty((3, width))
+    anchors, steps, level = np.empty(width, np.float32), np.empty(width, np.float32), np.zeros(width, np.float32)
     apart, together, half = curves.plateau[1] + curves.plateau[1], curves.plateau[2], np.float32(0.5)
     for row in range(edge.shape[0]):
         first, second, third = values[row], values[row + down, 1 - down :], values[row + 1 - down, down:]
         edge_row, no_edge_row = edge[row], no_edge[row]
-        off = np.False_
         for col in range(width):
-            step = second[col] - first[col]
-            gap = (step + third[col]) * np.float32(0)  # NaN unless both of the pixel's pairs are there.
+            one, other = first[col], second[col]
+            step = other - one
+            gap = step * np.float32(0) * third[col]  # NaN unless both of the pixel's pairs are there.
             edge_row[col] = apart + gap
             no_edge_row[col] = together - step * step * half * curves.precision + gap
-            off |= _off_plateau(curves, first[col]) | _off_plateau(curves, second[col])
-        if off:
-            for col in range(width):
-                if _off_plateau(curves, first[col]) | _off_plateau(curves, second[col]):
-                    anchor, rise = np.float64(first[col]), np.float64(second[col] - first[col])
-                    edge_row[col] += departure(curves, 1, anchor, 0.0) + departure(curves, 1, anchor, rise)
-                    no_edge_row[col] += departure(curves, 2, anchor, rise)
+            flags[col] = _off_plateau(curves, one) | _off_plateau(curves, other)
+        off = _flagged(flags, places)
+        for at in range(off.size):
+            anchors[at], steps[at] = first[off[at]], second[off[at]] - first[off[at]]
+        departures(curves, 1, anchors, level, found[0, : off.size])
+        departures(curves, 1, anchors, steps, found[1, : off.size])
+        departures(curves, 2, anchors, steps, found[2, : off.size])
+        for at in range(off.size):
+            edge_row[off[at]] += found[0, at] + found[1, at]
+            no_edge_row[off[at]] += found[2, at]
 
 
-@inlined
-def _subset_sums(window: Plane, left: int, size: int, curves: Curves, sums: Plane, off: NDArray[np.bool_]) -> None:
+@kernel
+def _subset_sums(window: Plane, left: int, size: int, curves: Curves, sums: Plane, flags: NDArray[np.uint8]) -> None:
     """For each half of the neighbours, sum their differences from the centre over its 16 subsets."""
     centre = window[1, left + 1 :]
-    for at in range(size):
-        off[at] = _off_plateau(curves, centre[at])
+    for at in range(flags.size):
+        flags[at] = at < size and _off_plateau(curves, centre[at])
     for index in range(8):
         neighbour = window[_NEIGHBOURS[index, 0], left + _NEIGHBOURS[index, 1] :]
         half, known = sums[index // 4], 1 << index % 4
         for at in range(size):
-            off[at] |= _off_plateau(curves, neighbour[at])
+            flags[at] |= _off_plateau(curves, neighbour[at])
         for subset in range(known):
             without, including = half[subset], half[known + subset]
             for at in range(size):
@@ -92,47 +115,69 @@ def _subset_sums(window: Plane, left: int, size: int, curves: Curves, sums: Plan
 
 
 @kernel
-def _two_levels(values: Plane, curves: Curves, one_level: Plane, out: Plane) -> None:
-    """ln 2⁻⁹ ΣS f(S) f(not S) of each 3x3 window, from each term's ratio to f(all)."""
+def _plateau_terms(sums: Plane, size: int, curves: Curves, terms: Plane) -> None:
+    """ln f(S) f(not S) / f(all) for each split of each window, as if it lay on the plateau."""
+    means = np.empty(size, np.float32)
+    for at in range(size):
+        means[at] = (sums[0, 15, at] + sums[1, 15, at]) / np.float32(9)
+    for split in range(1, _SPLITS):
+        apart, low, high, term = _APART[split], sums[0, split & 15], sums[1, split >> 4], terms[split]
+        # Splitting a window lowers its sum of squares by this much for each squared unit of excess.
+        gain = np.float32(9 / (apart * (9 - apart))) * curves.precision
+        constant = curves.plateau[apart] + curves.plateau[9 - apart] - curves.plateau[9]
+        for at in range(size):
+            excess = low[at] + high[at] - np.float32(apart) * means[at]
+            term[at] = excess * excess * gain + constant
+
+
+@kernel
+def _add_departures(sums: Plane, centre: Row, off: NDArray[np.uint32], curves: Curves, terms: Plane) -> None:
+    """Correct the terms of the windows that are `off` the plateau."""
+    picked, found = np.empty((4, off.size), np.float32), np.empty((3, off.size))
+    anchors, totals, parts, rests = picked[0], picked[1], picked[2], picked[3]
+    whole, one, other = found[0], found[1], found[2]
+    for at in range(off.size):
+        anchors[at], totals[at] = centre[off[at]], sums[0, 15, off[at]] + sums[1, 15, off[at]]
+    departures(curves, 9, anchors, totals, whole)
+    for split in range(1, _SPLITS):
+        for at in range(off.size):
+            parts[at] = sums[0, split & 15, off[at]] + sums[1, split >> 4, off[at]]
+            rests[at] = totals[at] - parts[at]
+        departures(curves, _APART[split], anchors, parts, one)
+        departures(curves, 9 - _APART[split], anchors, rests, other)
+        for at in range(off.size):
+            terms[split, off[at]] += one[at] + other[at] - whole[at]
+
+
+@kernel
+def _log_mean_exp(terms: Plane, out: Row) -> None:
+    peaks, totals = np.zeros(out.size, np.float32), np.zeros(out.size, np.float32)
+    for split in range(_SPLITS):
+        for at in range(out.size):
+            term, peak = terms[split, at], peaks[at]
+            peaks[at] = term if term > peak else peak
+    for split in range(_SPLITS):
+        for at in range(out.size):
+            totals[at] += exp(terms[split, at] - peaks[at])
+    for at in range(out.size):
+        out[at] = peaks[at] + np.log(totals[at] / np.float32(_SPLITS))
+
+
+@kernel
+def _two_levels(values: Plane, curves: Curves, out: Plane) -> None:
+    """The log ratio of 2⁻⁹ ΣS f(S) f(not S) to f(all), for each 3x3 window."""
     sums = np.zeros((2, 16, _TILE), np.float32)
     terms = np.zeros((_SPLITS, _TILE), np.float32)  # Split 0 leaves the window whole, and its log ratio stays 0.
-    means, peaks, totals = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
-    off, off_at, whole = np.empty(_TILE, np.bool_), np.empty(_TILE, np.int64), np.empty(_TILE)
+    flags, places = _flags(_TILE), np.empty(_TILE + 8, np.uint32)
     for row in range(out.shape[0]):
         for left in range(0, out.shape[1], _TILE):
             size = min(_TILE, out.shape[1] - left)
-            _subset_sums(values[row : row + 3], left, size, curves, sums, off)
-            centre, flat, target = values[row + 1, left + 1 :], one_level[row, left:], out[row, left:]
-            off_count = 0
-            for at in range(size):
-                total = sums[0, 15, at] + sums[1, 15, at]
-                means[at], peaks[at], totals[at] = total / np.float32(9), 0, 0
-                if off[at] and total == total:
-                    whole[at] = departure(curves, 9, np.float64(centre[at]), np.float64(total))
-                    off_at[off_count] = at
-                    off_count += 1
-            for split in range(1, _SPLITS):
-                apart, low, high, term = _APART[split], sums[0, split & 15], sums[1, split >> 4], terms[split]
-                # Splitting a window lowers its sum of squares by this much for each squared unit of excess.
-                gain = np.float32(9 / (apart * (9 - apart))) * curves.precision
-                constant = curves.plateau[apart] + curves.plateau[9 - apart] - curves.plateau[9]
-                for at in range(size):
-                    excess = low[at] + high[at] - np.float32(apart) * means[at]
-                    term[at] = excess * excess * gain + constant
-                for index in range(off_count):
-                    at = off_at[index]
-                    anchor, part = np.float64(centre[at]), np.float64(low[at] + high[at])
-                    rest = sums[0, 15, at] + sums[1, 15, at] - part
-                    both = departure(curves, apart, anchor, part) + departure(curves, 9 - apart, anchor, rest)
-                    term[at] += both - whole[at]
-                for at in range(size):
-                    peaks[at] = term[at] if term[at] > peaks[at] else peaks[at]
-            for split in range(_SPLITS):
-                term = terms[split]
-                for at in range(size):
-                    totals[at] += exp(term[at] - peaks[at])
-            for at in range(size):
-                target[at] = flat[at] + peaks[at] + np.log(totals[at] / np.float32(_SPLITS))
+            _subset_sums(values[row : row + 3], left, size, curves, sums, flags)
+            _plateau_terms(sums, size, curves, terms)
+            off = _flagged(flags, places)
+            if off.size:
+                _add_departures(sums, values[row + 1, left + 1 :], off, curves, terms)
+            _log_mean_exp(terms, out[row, left : left + size])
 
 
 @dataclass(frozen=True)
@@ -154,7 +199,9 @@ class GaussianDomain:
     def boundary(self, values: Plane) -> Scores:
         scores = empty_scores(values, tests=1, halo=2)
         _one_level(values, self.curves, scores[0, NO_EDGE])
-        _two_levels(values, self.curves, scores[0, NO_EDGE], scores[0, EDGE])
+        _two_levels(values, self.curves, scores[0, EDGE])
+        with np.errstate(invalid="ignore"):
+            scores[0, EDGE] += scores[0, NO_EDGE]
         return scores
 
     def gradient(self, values: Plane) -> Scores:
