@@ -37,6 +37,12 @@ def shipped_name(name: str) -> str | None:
     return next((known for known in shipped_sensors() if _letters(known) == _letters(name)), None)
 
 
+@cache
+def catalogued() -> tuple[Settings, ...]:
+    """The shipped sensors that know bands by name."""
+    return tuple(resolve(name) for name in shipped_sensors() if "catalogue" in _shipped_layers(name)[0].values)
+
+
 def unknown_sensor(name: str) -> SettingsError:
     return SettingsError(
         f"There is no sensor or sensor file {redact(name)!r}. The nearest name is {nearest(name, shipped_sensors())}; "

@@ -9,11 +9,12 @@ import xarray as xr
 
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings
+from bayesedge.settings.sensors import catalogued
 from bayesedge.sources.access import Access, file_name, located
 from bayesedge.sources.arrays import ArrayRaster, from_numpy
 from bayesedge.sources.datasets import variable_layers
 from bayesedge.sources.files import FileRaster
-from bayesedge.sources.naming import name_in_file, shipped
+from bayesedge.sources.naming import name_in_file
 from bayesedge.sources.offer import MAX_BANDS, Layer, Offer
 from bayesedge.sources.opened import CHOSEN, PRODUCT, SOURCE
 from bayesedge.sources.products import is_product, product_offer
@@ -100,7 +101,7 @@ def _of_band_files(locations: list[str], names: list[str] | None, settings: Sett
         raise SettingsError(f"{len(locations):,} band files are past the limit of {MAX_BANDS:,}.")
     stems = [file_name(location).stem for location in locations]
     numbers = [str(number) for number in range(1, len(locations) + 1)]
-    shown = [name_in_file(stem, [settings, *shipped()]) or stem for stem in stems]
+    shown = [name_in_file(stem, [settings, *catalogued()]) or stem for stem in stems]
     names = names or next(each for each in (shown, stems, numbers) if len(set(each)) == len(each))
     layers = [
         Layer(name, _only_raster(location, access), None, (number,))

@@ -6,8 +6,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 
-from bayesedge.settings import Settings, resolve
-from bayesedge.settings.sensors import shipped_sensors
+from bayesedge.settings import Settings
+from bayesedge.settings.sensors import catalogued
 from bayesedge.settings.source import KnownBand, Quality
 from bayesedge.sources.offer import Layer
 
@@ -23,11 +23,6 @@ def share_name(names: Iterable[str], others: Iterable[str]) -> bool:
 
 def matches(text: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns)
-
-
-@cache
-def shipped() -> tuple[Settings, ...]:
-    return tuple(resolve(name) for name in shipped_sensors())
 
 
 def names_of(band: KnownBand) -> tuple[str, ...]:
@@ -80,4 +75,4 @@ def _rules(qualities: Iterable[Quality]) -> dict[str, Quality]:
 
 @cache
 def _shipped_rules() -> dict[str, Quality]:
-    return _rules(rule for sensor in shipped() for rule in sensor.quality)
+    return _rules(rule for sensor in catalogued() for rule in sensor.quality)

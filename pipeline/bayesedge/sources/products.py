@@ -11,9 +11,10 @@ from xml.etree import ElementTree
 
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings, resolve
+from bayesedge.settings.sensors import catalogued
 from bayesedge.sources.access import Access, file_name, is_remote, retried
 from bayesedge.sources.files import FileRaster
-from bayesedge.sources.naming import name_in_file, shipped
+from bayesedge.sources.naming import name_in_file
 from bayesedge.sources.offer import Declared, Layer, Offer
 from bayesedge_core.errors import SceneError, SettingsError
 
@@ -49,7 +50,7 @@ def _offer(location: str, settings: Settings, access: Access) -> Offer | None:
         if sensor:
             images = [name for name in images if re.search(_SENSORS[sensor], name)]
         catalogues = [settings] if settings.catalogue else []
-        files = _by_band(images, [*catalogues, *([resolve(sensor)] if sensor else shipped())], label)
+        files = _by_band(images, [*catalogues, *([resolve(sensor)] if sensor else catalogued())], label)
         product = PurePosixPath(next(iter(files.values()), images[0])).stem
         described = [name for name in members if re.search(r"(MTD_MSIL\w+\.xml|_L1\w+_MTL\.txt)$", name)][:1]
         declared = _declared(described[0], opener, label) if described else {}

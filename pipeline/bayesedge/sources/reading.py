@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesedge.scene import Array, Scene
 from bayesedge.settings import Settings, resolve
+from bayesedge.settings.sensors import catalogued
 from bayesedge.settings.source import NONE, SourceSettings
 from bayesedge.sources.access import Access, Sign, is_remote, located, stamp
 from bayesedge.sources.arrays import ArrayRaster
@@ -15,7 +16,7 @@ from bayesedge.sources.assembly import Assembly
 from bayesedge.sources.choice import choose, find, listing
 from bayesedge.sources.kinds import named_by_file, offer_of
 from bayesedge.sources.masks import Mask
-from bayesedge.sources.naming import Catalogue, share_name, shipped
+from bayesedge.sources.naming import Catalogue, share_name
 from bayesedge.sources.offer import Layer, Offer
 from bayesedge.sources.opened import as_data_array
 from bayesedge.sources.placing import Placement
@@ -128,4 +129,4 @@ def _only_band(raster: Any, settings: Settings, access: Access) -> Layer:
         bands = bands[0].raster.as_codes().layers
     if len(bands) > 1:
         raise SettingsError(f"{offer.source or 'An array'} must hold one band to be a mask or prior, not {len(bands)}.")
-    return named_by_file(replace(offer, layers=bands), [settings, *shipped()]).layers[0]
+    return named_by_file(replace(offer, layers=bands), [settings, *catalogued()]).layers[0]

@@ -1,0 +1,12 @@
+description: Sentinel-1 GRD and RTC backscatter
+
+catalogue: [{name: VV}, {name: VH}, {name: HH}, {name: HV}]
+file_patterns: ["s1?-*-{band}-*", "*[-_]{band}", "*-{band}.rtc"]
+
+# GRD pixels are amplitudes (ESA, Sentinel-1 SAR Technical Guide, "Ground Range Detected"). Earth Engine serves
+# decibels, so a scene whose values are mostly negative is read as such. A return of 0 has no decibels, and is missing.
+radiometry: amplitude
+
+# The variance in dB² of speckle with 81.8 looks, those of medium-resolution IW GRD (ESA's Product Definition, as quoted
+# by stactools-packages/sentinel1). High resolution has 4.4 looks and about 4.8 dB², which the fit finds.
+noise_floor: 0.23
