@@ -17,7 +17,7 @@ from bayesedge_core.errors import SettingsError
 
 MAX_EXTENDS = 16
 _RIVALS = {"snr": "noise_variance", "noise_variance": "snr"}
-_RASTERS = ("mask", "prior")
+_FILES = ("mask", "prior", "noise_structure")
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,9 @@ def _shipped_layers(name: str) -> list[_Layer]:
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The values, with the relative path of a raster starting at the file that names it."""
-    beside = {key: folder / values[key] for key in _RASTERS if isinstance(values.get(key), str)}
-    return values | {key: str(path.absolute()) for key, path in beside.items() if os.path.lexists(path)}
+    """The values, with the relative path of a file starting at the file that names it."""
+    beside = {key: folder / values[key] for key in _FILES if isinstance(values.get(key), str)}
+    values = values | {key: str(path.absolute()) for key, path in beside.items() if os.path.lexists(path)}
+    if isinstance(parts := values.get("mixture"), list):
+        values["mixture"] = [_anchored(part, folder) if isinstance(part, dict) else part for part in parts]
+    return values

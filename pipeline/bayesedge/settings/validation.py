@@ -13,7 +13,7 @@ from bayesedge_core.errors import SettingsError
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def validated(model: type[Model], mapping: Mapping[str, Any], origin: str | Mapping[str, str] | None = None) -> Model:
+def validated(model: type[Model], mapping: Mapping[str, Any], origin: str | Mapping[Any, str] | None = None) -> Model:
     """The mapping as a model. `origin` names the file that it came from, or that each key came from."""
     try:
         return model.model_validate(mapping)
@@ -22,7 +22,7 @@ def validated(model: type[Model], mapping: Mapping[str, Any], origin: str | Mapp
     # A misspelt name also makes the right one missing, and the misspelling is the cause.
     error = min(errors, key=lambda error: error["type"] != "extra_forbidden")
     place = error["loc"]
-    file = origin.get(str(place[0]) if place else "") if isinstance(origin, Mapping) else origin
+    file = origin.get(place[0] if place else "") if isinstance(origin, Mapping) else origin
     message = _explain(model, mapping, error)
     raise SettingsError(" ".join(redact(f"{file}: {message}" if file else message).split()))
 

@@ -19,6 +19,7 @@ from rasterio.io import DatasetReader
 from rasterio.session import DummySession
 
 from bayesedge.redaction import redact
+from bayesedge.sources.complaints import failed_reads_raised
 from bayesedge_core.errors import BayesedgeError, SceneError
 
 Sign = Callable[[str], str]
@@ -34,6 +35,13 @@ _LASTING = re.compile(
     r"\b40[14]\b|Not Found|does not exist|NoSuch(Key|Bucket)|AccessDenied|Access Denied|credentials|AWS_SECRET"
 )
 _SELF_CONTAINED = (".tif", ".tiff", ".jp2")
+_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Asking for each sidecar by name is quicker in a folder of many scenes.
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Nothing is written beside a source.
+    # Otherwise the lost part of a truncated picture is read as pixels.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+}
 _REMOTE_OPTIONS = {
     "GDAL_HTTP_CONNECTTIMEOUT": "20",
     "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
@@ -43,16 +51,6 @@ _REMOTE_OPTIONS = {
 }
 
 log = logging.getLogger(__name__)
-
-
-def _redact_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
-    return True
-
-
-# GDAL's own warnings quote whole URLs.
-for _name in ("rasterio._env", "rasterio._err"):
-    logging.getLogger(_name).addFilter(_redact_record)
 
 
 def is_remote(location: str) -> bool:
@@ -125,15 +123,15 @@ class Access:
         """Open a raster, work on it and close it. Nothing outlives the call, so GDAL's block cache stays small."""
 
         def attempt(is_repeat: bool) -> Result:
-            with self._environment(location, is_repeat), _opened(self.signed(location), **open_options) as file:
+            url = self.signed(location)
+            with self._environment(location, is_repeat), failed_reads_raised(), _opened(url, **open_options) as file:
                 return work(file)
 
         return retried(attempt, location, what)
 
     @contextmanager
     def _environment(self, location: str, is_repeat: bool) -> Iterator[None]:
-        # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of many scenes.
-        defaults = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE"}
+        defaults = dict(_OPTIONS)
         if is_remote(location):
             defaults |= _REMOTE_OPTIONS
             if file_name(location).suffix.lower() in _SELF_CONTAINED or "?" in location:

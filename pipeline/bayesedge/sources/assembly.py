@@ -19,7 +19,7 @@ from bayesedge.sources.naming import Catalogue
 from bayesedge.sources.offer import Layer, Offer, Raster, Window, check_size
 from bayesedge.sources.placing import Placement, covered
 from bayesedge.sources.storage import weigh
-from bayesedge.sources.tiles import is_lazy, lazy
+from bayesedge.sources.tiles import chunks_by_axis, is_lazy, lazy
 from bayesedge_core.errors import SettingsError
 
 
@@ -42,9 +42,9 @@ class Assembly:
         self.area: Window = (slice(0, base.shape[0]), slice(0, base.shape[1]))
         if settings.bounds:
             self.area = covered(base, settings.bounds, settings.bounds_crs)
-        self._chunks = _spatial_chunks(chunks, self.dims)
-        asked = [size for size in (self._chunks or {}).values() if isinstance(size, int) and size > 0]
-        self._side = max(asked, default=None)
+        self._chunks = chunks_by_axis(chunks, self.dims)
+        asked = [self._chunks.get(len(self.dims) - back) for back in (1, 2)]
+        self._side = max((size for size in asked if isinstance(size, int) and size > 0), default=None)
 
     def scene(self) -> Scene:
         gaps = self.gaps
@@ -58,7 +58,7 @@ class Assembly:
     @cached_property
     def values(self) -> Array:
         values = _stacked(self._parts, self._lead)
-        return lazy(values, {-3: -1, **self._chunks}) if self._chunks else values
+        return lazy(values, {values.ndim - 3: -1, **self._chunks}) if self._chunks else values
 
     @cached_property
     def gaps(self) -> Array | None:
@@ -209,19 +209,3 @@ def _check_other_dims(raster: Raster, base: Raster, *, is_band: bool) -> None:
             raise SettingsError(f"{raster.label} and the scene differ in their {dim} coordinates. Align them first.")
 
 
-def _spatial_chunks(chunks: Any, dims: tuple[Hashable, ...]) -> dict[int, Any] | None:
-    """Chunks by axis, from one size, one for rows and one for columns, or a mapping from dimensions."""
-    if chunks is None:
-        return None
-    by_axis = {}
-    if isinstance(chunks, Mapping) and set(chunks) <= set(dims):
-        by_axis = {dims.index(dim) - len(dims): size for dim, size in chunks.items()}
-    elif isinstance(chunks, tuple | list) and 2 <= len(chunks) <= len(dims):
-        by_axis = dict(enumerate(chunks, -len(chunks)))
-    elif isinstance(chunks, int | np.integer):
-        by_axis = {-2: int(chunks), -1: int(chunks)}
-    if not by_axis or any(isinstance(size, int) and size < 1 and size != -1 for size in by_axis.values()):
-        raise SettingsError(
-            f"chunks={chunks!r} is not valid. Give a number of pixels, (rows, columns), or a mapping from {dims}."
-        )
-    return by_axis

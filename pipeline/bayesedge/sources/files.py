@@ -164,7 +164,7 @@ class _Reader:
             raise SceneError(f"{redact(self.location)} has changed since it was opened.")
         if self.mask_flags is not None:
             if file.mask_flag_enums[0] != self.mask_flags:
-                raise OSError("its mask could not be read")
+                raise OSError("its mask could not be opened")
             return np.asarray(file.read_masks(numbers, window=window) == 0)
         if self.lookup is not None:
             return self.lookup.take(file.read(1, window=window), axis=1, mode="clip")
@@ -177,6 +177,8 @@ def _read_header(file: DatasetReader, label: str) -> _Header:
     check_size(label, file.count, file.shape)
     if not file.count and not file.subdatasets:
         raise SceneError(f"{label} holds no raster.")
+    if file.driver == "ENVI":
+        _check_length(file, label)
     colours = file.colorinterp
     is_alpha = file.count > 1 and colours[-1] == ColorInterp.alpha and _is_opacity(file, file.count)
     declared = zip(file.scales, file.offsets, file.nodatavals, strict=True)
@@ -194,6 +196,15 @@ def _read_header(file: DatasetReader, label: str) -> _Header:
         tuple(name for key, name in file.tags(ns="SUBDATASETS").items() if key.endswith("_NAME")),
         tuple(file.files),
     )
+
+
+def _check_length(file: DatasetReader, label: str) -> None:
+    """GDAL takes a short ENVI file for a sparse one, and reads zeros past its end."""
+    header, status = file.tags(ns="ENVI"), stamp(file.name)
+    pixels = file.count * file.height * file.width
+    length = int(header.get("header_offset", 0)) + pixels * np.dtype(file.dtypes[0]).itemsize
+    if status and status[0] < length and header.get("file_compression", "0") == "0" and holder(file.name) == file.name:
+        raise SceneError(f"{label} is truncated: it has {status[0]:,} bytes of the {length:,} that its header promises.")
 
 
 def _is_opacity(file: DatasetReader, number: int) -> bool:

@@ -1,14 +1,16 @@
 """Lazy arrays whose chunks follow a file's blocks, so that each block is decoded once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, log2, prod, sqrt
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge.scene import Array
+from bayesedge_core.errors import SettingsError
 
 _SIDE = 1024
 _LEAST_SIDE = 256
@@ -77,6 +79,27 @@ def lazy(array: Array, chunks: Any) -> Array:
     import dask.array as da
 
     return array.rechunk(chunks) if is_lazy(array) else da.from_array(array, chunks)
+
+
+def chunks_by_axis(chunks: Any, dims: tuple[Hashable, ...]) -> dict[int, Any]:
+    """The chunks that a user asks for: one size, one for rows and one for columns, or a mapping from dimensions."""
+    if chunks is None:
+        return {}
+    if isinstance(chunks, Integral | str):
+        by_dim = dict.fromkeys(dims[-2:], chunks)
+    elif isinstance(chunks, tuple | list) and 2 <= len(chunks) <= len(dims):
+        by_dim = dict(zip(dims[-len(chunks) :], chunks, strict=True))
+    else:
+        by_dim = dict(chunks) if isinstance(chunks, Mapping) else {None: None}
+    if not all(dim in dims and _is_size(size) for dim, size in by_dim.items()):
+        raise SettingsError(
+            f"chunks={chunks!r} is not valid. Give a number of pixels, (rows, columns), or a mapping from {dims}."
+        )
+    return {dims.index(dim): size for dim, size in by_dim.items()}
+
+
+def _is_size(size: Any) -> bool:
+    return isinstance(size, tuple) or size in (-1, "auto") or (isinstance(size, Integral) and int(size) > 0)
 
 
 def _default_side(pixels: int, pixel_bytes: int) -> int:
