@@ -1,0 +1,102 @@
+"""The learned operator: encode each layer, pool the layers that are present, and judge the pool."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.resources.abc import Traversable
+from typing import Any, Self
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from bayesedge_core.compiled import kernel
+from bayesedge_core.context.features import CELL, CHANNELS, LIMIT, Bytes, Plane, presence
+from bayesedge_core.context.scenery import CONDITION_LIMIT, CONDITIONS, Scenery, conditions
+
+STRIDE = 8  # Of the coarsest level: tiles start at multiples of this in the scene.
+ENCODED = 48  # channels that describe one cell of one layer
+MIDDLE = 128  # the byte that stands for zero, where values have a sign
+LOG_ODDS_STEP = 1 / 16
+LOG_ODDS = (np.arange(256) - MIDDLE) * LOG_ODDS_STEP
+"""What each byte of the operator's output stands for."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The two ONNX graphs. Bytes, unlike sessions, can travel to a worker."""
+
+    encoder: bytes
+    judge: bytes
+
+    @classmethod
+    def read(cls, folder: Traversable) -> Self:
+        return cls((folder / "encoder.onnx").read_bytes(), (folder / "judge.onnx").read_bytes())
+
+
+@lru_cache(maxsize=4)
+def _session(graph: bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask supplies the threads.
+    options.enable_mem_pattern = False  # It would keep a plan, and one more large buffer, for every shape of tile.
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def _run(graph: bytes, values: Bytes) -> Bytes:
+    result: Bytes = _session(graph).run(None, {"values": values[None]})[0][0]
+    return result
+
+
+@kernel
+def _pack(features: Plane, out: NDArray[np.uint64]) -> None:
+    """Round (channel, cell) features to bytes, with each cell's in one word."""
+    gain, shift = np.float32((MIDDLE - 1) / LIMIT), np.float32(MIDDLE + 0.5)
+    for cell in range(out.size):
+        word = np.uint64(0)
+        for channel in range(CHANNELS):
+            word |= np.uint64(np.int32(features[channel, cell] * gain + shift)) << np.uint64(8 * channel)
+        out[cell] = word
+
+
+def _encode(weights: Weights, features: Plane) -> Bytes:
+    words = np.empty(features[0].size, np.uint64)
+    _pack(features.reshape(CHANNELS, -1), words)
+    return _run(weights.encoder, words.view(np.uint8).reshape(*features.shape[1:], -1)).reshape(-1, ENCODED)
+
+
+@kernel
+def _add(encoded: Bytes, present: Bytes, total: NDArray[np.int32]) -> None:
+    """Whole numbers, so that the order of the layers cannot matter."""
+    for cell in range(len(total)):
+        weight = np.int32(present[cell])
+        for channel in range(ENCODED):
+            total[cell, channel] += weight * np.int32(encoded[cell, channel])
+
+
+@kernel
+def _mean(total: NDArray[np.int32], count: NDArray[np.int32], facts: Bytes, out: Bytes) -> None:
+    """Each cell's mean encoding, followed by the conditions that go with its count of pixels."""
+    for cell in range(len(total)):
+        share = np.float32(1) / np.float32(max(count[cell], 1))
+        for channel in range(ENCODED):
+            out[cell, channel] = np.int32(np.float32(total[cell, channel]) * share + np.float32(0.5))
+        for channel in range(CONDITIONS):
+            out[cell, ENCODED + channel] = facts[count[cell], channel]
+
+
+def operate(weights: Weights, layers: Iterable[Plane], shape: tuple[int, ...], scenery: Scenery) -> Bytes:
+    """From the features of layers of `shape` pixels, two planes of log-odds as bytes: that a boundary is on the pixel,
+    and that one is near it."""
+    rows, cols = (side // CELL for side in shape)
+    total, count = np.zeros((rows * cols, ENCODED), np.int32), np.zeros(rows * cols, np.int32)
+    for features in layers:
+        present = presence(features).ravel()
+        if present.any():
+            _add(_encode(weights, features), present, total)
+            count += present
+    facts = conditions(np.arange(count.max() + 1, dtype=np.float32) / CELL**2, scenery) * (255 / CONDITION_LIMIT)
+    pooled = np.empty((rows * cols, ENCODED + CONDITIONS), np.uint8)
+    _mean(total, count, np.rint(facts.T).astype(np.uint8, order="C"), pooled)
+    # Each row of a cell is four bytes, and moves as one word.
+    words = _run(weights.judge, pooled.reshape(rows, cols, -1)).view(np.uint32).reshape(rows, cols, 2, CELL)
+    return np.ascontiguousarray(words.transpose(2, 0, 3, 1)).view(np.uint8).reshape(2, *shape)
