@@ -9,7 +9,7 @@ not uniform, and between the levels when σ is below about 2 of them. Only the d
 """
 
 from functools import lru_cache
-from math import ceil, log, sqrt
+from math import ceil, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from bayesedge_core.sher.noise import NEVER, as_distribution
 _KNOT_SPACING = 0.03  # In standard deviations of m. Linear interpolation then errs by about 0.0001.
 _MOST_KNOTS_PER_SUM = 32
 _LEAST_SIGMA = 0.05  # One level is then 20σ: every posterior for whole levels is already what less noise would give.
-_COARSE_SIGMA = 0.5  # Below this, a flat area between two levels would fit neither.
 _END_SIGMAS = 8  # How far an end of the range makes itself felt.
 _SUM_SIGMAS = 12  # Further from m than this, a level counts for less than NEVER.
 _FLATNESS = 4e-4  # Three curves enter a likelihood ratio, and the posterior moves by at most a quarter of their error.
@@ -45,20 +44,18 @@ class Curves(NamedTuple):
     fold: float
     folded: float
     """Between its ends a uniform range repeats with each level, so this many levels from `fold` on are not tabled."""
-    coarse: bool
 
 
 @kernel
 def departures(curves: Curves, count: int, anchors: Row, totals: Row, out: NDArray[np.float64]) -> None:
-    """G less its plateau, for sets of `count` pixels whose differences from a pixel of the window add up to `totals`.
+    """G less its plateau, for sets of `count` pixels whose differences from the `anchors` add up to `totals`.
 
-    Beyond the range G keeps its value at the end, as if the levels went on. Where the levels are coarse beside the
-    noise, they are moved to pass through that pixel, the anchor, which changes nothing if it holds a whole level.
+    Beyond the range G keeps its value at the end, as if the levels went on.
     """
     table, first, density = curves.knots, curves.first_knot[count], curves.knots_per_level[count]
     share = 1 / count
     for at in range(out.size):
-        mean = (np.rint(anchors[at]) if curves.coarse else anchors[at]) + totals[at] * share
+        mean = anchors[at] + totals[at] * share
         mean = min(mean, curves.last_level) if mean > 0 else 0.0
         out[at] = first + (mean - min(max(np.floor(mean - curves.fold), 0.0), curves.folded)) * density
     for at in range(out.size):  # On its own, so that the loop above vectorises.
@@ -107,7 +104,24 @@ def gaussian_curves(levels: int, sigma: float, weights: tuple[float, ...] | None
         last_level=float(levels - 1),
         fold=float(fold),
         folded=float(levels - tabled),
-        coarse=bool(sigma < _COARSE_SIGMA),
+    )
+
+
+def continuous_curves(levels: int, sigma: float, weights: tuple[float, ...] | None) -> Curves:
+    """The curves if a true value may lie anywhere between the levels, and the noise is far narrower than they are."""
+    counts = np.maximum(np.arange(10), 1)
+    shares = np.ones(1) if weights is None else levels * np.maximum(as_distribution(weights, levels), NEVER)
+    return Curves(
+        precision=np.float32(0.5 / sigma**2),
+        plateau=((1 - counts) * log(sqrt(2 * pi) * sigma) - np.log(levels * np.sqrt(counts))).astype(np.float32),
+        plateau_start=np.float32(-np.inf if weights is None else np.inf),
+        plateau_stop=np.float32(np.inf),
+        knots=np.log(np.append(shares, shares[-1])).astype(np.float32),
+        first_knot=np.zeros(counts.size, np.int64),
+        knots_per_level=np.ones(counts.size),
+        last_level=float(shares.size - 1),
+        fold=0.0,
+        folded=0.0,
     )
 
 

@@ -152,6 +152,4 @@ class Gradient(_FeatureDetector):
     least_span = 64.0
     offered = (*LIKELIHOODS, "gradient_applies")
     halo = (0, 1)
-    # Each pair's edge lies half a pixel along one axis only. That makes the offset 0.5 for a step along an axis and
-    # 0.25 for one from south-west to north-east. This value is within a quarter of a pixel at every angle.
-    offset = 0.4
+    offset = 0.5

@@ -1,6 +1,5 @@
 """From settings and a band's model to grey levels and tables: one domain, or several joined by Eq. 5."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import ceil, log, sqrt
@@ -12,15 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 from bayesedge_core.sher import noise
-from bayesedge_core.sher.gaussian import GaussianDomain
+from bayesedge_core.sher.gaussian import COARSE_SIGMA, gaussian_scorer
+from bayesedge_core.sher.limits import MAX_MATRIX_LEVELS
 from bayesedge_core.sher.monotonic import gradient_applies
-from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scores
+from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scorer, Scores
 from bayesedge_core.sher.structured import StructuredDomain
 
 _STEPS = 255  # Between the 256 levels of the paper's pictures.
 _STEPS_PER_SIGMA = 2  # With levels this fine, it does not show where between them a value falls.
 _MOST_REFINEMENT = 1 << 14  # float32 tells no finer levels apart.
-_ROUNDED_SIGMA = 0.5  # With less noise, the rounding of a value that lies between two levels would count as an edge.
 _TAIL = 0.001  # The share of the sample at each end that may lie outside an estimated range.
 _RANGE_MARGIN = 6  # In σ. Keeps the scene's values clear of the ends, which are not real limits of its sensor.
 _UNSEEN = 0.01  # The share of a recovered distribution that is spread evenly, for the levels that the sample missed.
@@ -82,7 +81,8 @@ class Domain:
     def matrix(self, levels: int, sigma: float) -> NDArray[np.float64]:
         structure = self.structure
         if structure is None:
-            structure = noise.gaussian_noise(levels, max(sigma, _ROUNDED_SIGMA) if self.replacement else sigma)
+            # With less noise, the rounding of a value that lies between two levels would count as an edge.
+            structure = noise.gaussian_noise(levels, max(sigma, COARSE_SIGMA))
         return noise.with_replacement(structure, self.replacement)
 
 
@@ -96,7 +96,7 @@ class GreyScale:
 @dataclass(frozen=True)
 class BandTable:
     grey: GreyScale
-    scorers: tuple[Callable[[Plane], Scores], ...]
+    scorers: tuple[Scorer, ...]
     log_weights: tuple[float, ...]
     applies: NDArray[np.bool_] | None = None
     """Whether the gradient applies, for pairs of values at even steps across the range."""
@@ -148,10 +148,11 @@ class Mixture:
         assert band.value_range is not None
         first, last = band.value_range
         levels = self._given_levels(band.level_weights)
-        if levels is None:
-            most = noise.MAX_MATRIX_LEVELS // _STEPS if self.histogram else _MOST_REFINEMENT
+        if levels is None and (self.histogram or not self._gaussian):
+            levels = _STEPS + 1
+        elif levels is None:
             wanted = _STEPS_PER_SIGMA * (last - first) / _STEPS / min(self._sigmas(band))
-            levels = _STEPS * (ceil(min(wanted, most)) if self._gaussian else 1) + 1
+            levels = _STEPS * ceil(min(wanted, _MOST_REFINEMENT)) + 1
         return GreyScale(levels, first, (last - first) / (levels - 1))
 
     def estimate_range(self, values: NDArray[np.float64], band: BandModel, least_span: float) -> tuple[float, float]:
@@ -179,23 +180,21 @@ class Mixture:
         )
         return replace(table, applies=_applies(table)) if with_applies else table
 
-    def _scorer(self, domain: Domain, band: BandModel, grey: GreyScale) -> Callable[[Plane], Scores]:
+    def _scorer(self, domain: Domain, band: BandModel, grey: GreyScale) -> Scorer:
         # A repeated pixel enters a 3x3 window several times with the same noise. Counting each as new evidence would
         # draw the lattice of the repeats, so the evidence is thinned. The two pixels of a pair enter once each.
         repeats = min(band.spacing, _MOST_REPEATS) if self.pixels > 2 else 1
         sigma = domain.sigma(band) * sqrt(repeats) / grey.step
-        model: GaussianDomain | StructuredDomain
         if domain.gaussian:
-            model = GaussianDomain.build(grey.levels, sigma, band.level_weights, domain.detector)
-        else:
-            weights = noise.as_distribution(band.level_weights, grey.levels)
-            model = StructuredDomain(domain.matrix(grey.levels, sigma), weights)
-        return {"interior": model.interior, "boundary": model.boundary, "gradient": model.gradient}[domain.detector]
+            return gaussian_scorer(domain.detector, grey.levels, sigma, band.level_weights)
+        weights = noise.as_distribution(band.level_weights, grey.levels)
+        scorer: Scorer = getattr(StructuredDomain(domain.matrix(grey.levels, sigma), weights), domain.detector)
+        return scorer
 
 
 def _applies(table: BandTable) -> NDArray[np.bool_]:
     """Score an image in which every pair of values stands side by side."""
-    count = min(table.grey.levels, noise.MAX_MATRIX_LEVELS)
+    count = min(table.grey.levels, MAX_MATRIX_LEVELS)
     values = np.linspace(0, table.grey.levels - 1, count)
     image = np.zeros((count + 1, 2 * count), np.float32)
     image[:-1, ::2], image[:-1, 1::2] = values[:, None], values

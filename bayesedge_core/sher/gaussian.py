@@ -11,9 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge_core.compiled import inlined, kernel
-from bayesedge_core.sher.curves import Curves, Row, departures, gaussian_curves
-from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scores, empty_scores, exp
+from bayesedge_core.sher.curves import Curves, Row, continuous_curves, departures, gaussian_curves
+from bayesedge_core.sher.scores import EDGE, NO_EDGE, Plane, Scorer, Scores, empty_scores, exp
 
+COARSE_SIGMA = 0.5
+"""With less noise than this many levels, it matters where between two levels a value lies."""
+
+_WHOLE = 1e-3  # A value this near a level holds that level, but for the rounding of its units.
+_COUNTS = {"interior": (9,), "boundary": tuple(range(1, 10)), "gradient": (1, 2)}
 _SPLITS = 256  # The ways to split nine pixels in two: each of the eight neighbours is with the centre or apart from it.
 _APART = np.array([split.bit_count() for split in range(_SPLITS)])
 _NEIGHBOURS = np.array([(row, col) for row in range(3) for col in range(3) if (row, col) != (1, 1)])
@@ -181,14 +186,9 @@ def _two_levels(values: Plane, curves: Curves, out: Plane) -> None:
 
 
 @dataclass(frozen=True)
-class GaussianDomain:
+class _Domain:
     levels: int
     curves: Curves
-
-    @classmethod
-    def build(cls, levels: int, sigma: float, weights: tuple[float, ...] | None, detector: str) -> "GaussianDomain":
-        counts = {"interior": (9,), "boundary": tuple(range(1, 10)), "gradient": (1, 2)}[detector]
-        return cls(levels, gaussian_curves(levels, sigma, weights, counts))
 
     def interior(self, values: Plane) -> Scores:
         scores = empty_scores(values, tests=1, halo=2)
@@ -209,3 +209,36 @@ class GaussianDomain:
         for down, test in enumerate(scores):
             _pairs(values, down, self.curves, test[EDGE], test[NO_EDGE])
         return scores
+
+
+@dataclass(frozen=True)
+class _CoarseLevels:
+    """Scores for grey levels that are far apart beside the noise.
+
+    A flat area between two such levels fits neither, and the sums would call it an edge. So they decide only the tests
+    whose pixels all hold whole levels, as the paper's do, and for the rest the true value may lie anywhere.
+    """
+
+    whole: Scorer
+    between: Scorer
+
+    def __call__(self, values: Plane) -> Scores:
+        scores, rounded = self.between(values), np.rint(values)
+        with np.errstate(invalid="ignore"):
+            whole = np.abs(values - rounded) < _WHOLE
+        if len(scores) == 2:
+            tests = np.array([whole[:-1, :-1] & whole[:-1, 1:], whole[:-1, :-1] & whole[1:, :-1]])
+        else:
+            columns = whole[:-2] & whole[1:-1] & whole[2:]
+            tests = (columns[:, :-2] & columns[:, 1:-1] & columns[:, 2:])[None]
+        if tests.any():
+            np.copyto(scores, self.whole(rounded), where=tests[:, None])
+        return scores
+
+
+def gaussian_scorer(detector: str, levels: int, sigma: float, weights: tuple[float, ...] | None) -> Scorer:
+    """A detector's likelihoods under noise of `sigma` grey levels."""
+    scorer: Scorer = getattr(_Domain(levels, gaussian_curves(levels, sigma, weights, _COUNTS[detector])), detector)
+    if sigma >= COARSE_SIGMA:
+        return scorer
+    return _CoarseLevels(scorer, getattr(_Domain(levels, continuous_curves(levels, sigma, weights)), detector))

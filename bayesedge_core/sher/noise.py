@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayesedge_core.errors import SettingsError
+from bayesedge_core.sher.limits import MAX_MATRIX_LEVELS
 
-MAX_MATRIX_LEVELS = 1024
-"""The most grey levels for which a matrix over all pairs of levels is built."""
 NEVER = 1e-30
 """Stands in for a probability of 0, so that a window which no hypothesis allows still has a likelier one."""
 
@@ -94,17 +93,16 @@ def recover_levels(histogram: ArrayLike, structure: ArrayLike) -> NDArray[np.flo
     return true
 
 
-def counted_noise(true: NDArray[np.intp], observed: NDArray[np.intp], levels: int) -> NDArray[np.float64]:
-    """The structure that pairs of true and observed levels show.
+def counted_noise(counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The structure behind `counts[o, c]`, the number of pixels of true level c that were observed as o.
 
     Each column counts one pixel more than it saw, shared out as the errors of all the pairs are. So a level that the
     clean image lacks gets the noise of the others, and a level that it seldom shows is not taken to be noiseless.
     """
-    counts = np.bincount(observed * levels + true, minlength=levels**2).reshape(levels, levels)
-    errors = np.bincount(observed - true + levels - 1, minlength=2 * levels - 1)
-    level = np.arange(levels)
+    levels = len(counts)
+    error = np.subtract.outer(np.arange(levels), np.arange(levels)) + levels - 1
     # Likewise one more pixel is shared by all errors: one that was never seen is rare, not impossible.
-    typical = errors[np.subtract.outer(level, level) + levels - 1] + 1 / levels
+    typical = np.bincount(error.ravel(), counts.ravel())[error] + 1 / levels
     structure: NDArray[np.float64] = counts + typical / typical.sum(axis=0)
     structure /= structure.sum(axis=0)
     return structure

@@ -4,6 +4,7 @@ A domain scores a layer as a float32 array of (test, hypothesis, row, column): l
 that the detector makes at a pixel, and NaN where the window is not whole.
 """
 
+from collections.abc import Callable
 from math import log
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesedge_core.compiled import inlined, kernel
 
 Plane = NDArray[np.float32]
 Scores = NDArray[np.float32]
+Scorer = Callable[[Plane], Scores]
 EDGE, NO_EDGE = 0, 1
 
 _LARGEST_POWER = np.float32(60)  # Keeps e to this power, its reciprocal and their products clear of subnormal numbers.

@@ -2,15 +2,14 @@
 
 import os
 from numbers import Real
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidatorFunctionWrapHandler, WrapValidator
 
 from bayesedge.redaction import redact
 from bayesedge.settings.fields import Group, Positive
-
-MAX_LEVELS = 65536
-MAX_DOMAINS = 32
+from bayesedge_core.sher.limits import MAX_DOMAINS, MAX_LEVELS, MAX_MATRIX_LEVELS
 
 
 def _prior(value: Any) -> Any:
@@ -32,13 +31,44 @@ def _prior_as_json(value: Any) -> float | str:
     return value if isinstance(value, float) else redact(value) if isinstance(value, str) else "<array>"
 
 
-def _plain_lists(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
+class _SavedStructure(tuple[tuple[float, ...], ...]):
+    """A matrix that was read from a file. It is recorded by its path, being too large for a sensor file."""
+
+    path: str
+
+
+def _structure(value: Any, as_rows: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, _SavedStructure):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        return as_rows(_plain_lists(value))
+    import numpy as np
+
+    path = Path(str(value).strip()).expanduser().absolute()
+    try:
+        matrix = np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise ValueError(f"it cannot be read ({error.strerror})") from None
+    except ValueError:
+        raise ValueError("it must be a matrix, or a .npy file that numpy.save wrote") from None
+    saved = _SavedStructure(as_rows(_plain_lists(matrix)))
+    saved.path = str(path)
+    return saved
+
+
+def _plain_lists(matrix: Any) -> Any:
+    if max(getattr(matrix, "shape", ()), default=0) > MAX_MATRIX_LEVELS or getattr(matrix, "ndim", 2) != 2:
+        raise ValueError(f"it must be a square matrix of at most {MAX_MATRIX_LEVELS} grey levels")
+    return matrix.tolist() if hasattr(matrix, "tolist") else matrix
+
+
+def _structure_as_json(rows: Any) -> Any:
+    return getattr(rows, "path", rows)
 
 
 Prior = Annotated[Any, PlainValidator(_prior), PlainSerializer(_prior_as_json, when_used="json")]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Structure = Annotated[tuple[tuple[float, ...], ...], BeforeValidator(_plain_lists)]
+Structure = Annotated[tuple[tuple[float, ...], ...], WrapValidator(_structure), PlainSerializer(_structure_as_json)]
 
 
 class Domain(Group):
