@@ -8,3 +8,5 @@ catalogue:
   - {name: B, common_name: blue, aliases: 3}
   - {name: N, common_name: nir, aliases: 4}
 physical_range: [0, 255]
+
+scenery: aerial  # For the context detector: tree crowns and crop rows are texture.

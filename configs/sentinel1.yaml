@@ -10,3 +10,5 @@ radiometry: amplitude
 # The variance in dB² of speckle with 81.8 looks, those of medium-resolution IW GRD (ESA's Product Definition, as quoted
 # by stactools-packages/sentinel1). High resolution has 4.4 looks and about 4.8 dB², which the fit finds.
 noise_floor: 0.23
+
+scenery: radar  # For the context detector: shores, and steps that are nearly as strong.

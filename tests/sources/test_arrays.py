@@ -78,9 +78,27 @@ def test_what_rioxarray_hands_over(options, tmp_path):
         storage, stored = scene.bands[0].storage, np.asarray(scene.values[0])
     physical = np.where(stored == storage.nodata, np.nan, stored * storage.scale + storage.offset)
     assert np.isnan(physical[0, 0])
-    if "mask_and_scale" not in options:  # There rioxarray itself applies the first band's terms to all.
-        np.testing.assert_array_equal(physical[1:], values[1, 1:] * 3 + 20)
+    np.testing.assert_array_equal(physical[1:], values[1, 1:] * 3 + 20)
     assert scene.bands[0].counts is None
+
+
+def test_what_stackstac_hands_over():
+    """Floats with NaN, a quality band, the CRS in attributes, and the corners of pixels for coordinates."""
+    values = np.stack([fields((3, 30, 36)) / 1e4, np.stack([np.where(classes(), classes(), np.nan)] * 3)], axis=1)
+    coords = {
+        "time": DATES,
+        "band": ["B04", "SCL"],
+        "y": NORTH - 20.0 * np.arange(30),
+        "x": WEST + 20.0 * np.arange(36),
+    }
+    attrs = {"spec": object(), "crs": "epsg:32633", "transform": grid(20)}
+    stack = xr.DataArray(values, coords, name="stackstac-1", attrs=attrs)
+    stack = stack.assign_coords(common_name=("band", ["red", None]), center_wavelength=None, id=("time", list("abc")))
+    opened = open_scene(stack[..., 2:, 1:], bands="red")
+    assert (Grid.of(opened).crs, Grid.of(opened).transform) == (CRS, grid(20) @ rasterio.Affine.translation(1, 2))
+    np.testing.assert_array_equal(opened.is_masked[0], np.isin(classes(), [0, 3, 9])[2:, 1:])
+    assert list(opened.id) == ["a", "b", "c"]
+    assert names(scene_of(stack.sel(band="B04"))) == ["B04"]
 
 
 def test_an_opened_scene_reads_back_however_it_is_sliced(tmp_path):

@@ -6,6 +6,8 @@ import multiprocessing
 import random
 import re
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -74,6 +76,7 @@ class Server:
         self.folder = folder
         self.failing, self.token, self.sent = context.RawValue("d"), context.RawValue("i"), context.RawValue("q")
         with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+            listener.socket.listen(256)  # GDAL opens a connection for each row of tiles.
             listener.folder, listener.state, listener.handle_error = folder, self, lambda *_: None
             self.port = listener.server_port
             self.process = context.Process(target=lambda: (random.seed(0), listener.serve_forever()), daemon=True)
@@ -122,6 +125,29 @@ def test_passing_failures_change_no_pixel(server):
             scene = scene_of(server.url("a scene.tif"), chunks=128)
             np.testing.assert_array_equal(scene.values[0], VALUES)
             np.testing.assert_array_equal(missing(scene)[0], VALUES >= 4000)
+
+
+def test_a_jpeg_2000_tile_that_failed_is_never_zeros(server):
+    profile = {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": 100, "blockxsize": 128, "blockysize": 128}
+    save(server.folder / "band.jp2", VALUES, **profile)
+    with server.set(server.failing, 0.1):
+        for _ in range(8):
+            np.testing.assert_array_equal(open_scene(server.url("band.jp2"))[0], VALUES)
+
+
+def test_threads_that_share_a_failing_download_do_not_deadlock(server):
+    """In a process of its own, which switches threads often and can be given up on."""
+    code = """if True:
+        import sys, dask
+        from bayesedge.sources import access, open_scene
+        access.FIRST_PAUSE, access.ATTEMPTS = 0.001, 50
+        sys.setswitchinterval(1e-5)
+        for url in sys.argv[1:]:
+            open_scene(url, chunks=128).compute(num_workers=4)
+    """
+    urls = [server.url("a scene.tif") for _ in range(12)]
+    with server.set(server.failing, 0.2):
+        subprocess.run([sys.executable, "-c", code, *urls], check=True, timeout=300)
 
 
 def test_a_lasting_failure_is_an_error_and_is_not_remembered(server):

@@ -25,19 +25,21 @@ from bayesedge_core.errors import BayesedgeError, SceneError
 Sign = Callable[[str], str]
 Result = TypeVar("Result")
 
-ATTEMPTS = 8
-FIRST_PAUSE = 0.1  # Seconds. It doubles with each attempt.
+ATTEMPTS = 10
+FIRST_PAUSE = 0.1  # Seconds. It doubles with each attempt, five times at most.
 
 _FILE_SYSTEMS = {"s3": "/vsis3/", "gs": "/vsigs/", "az": "/vsiaz/", "abfs": "/vsiadls/"}
 _REMOTE = re.compile(r"\b(https?|ftp|s3|gs|az|abfs)://|/vsi(curl|s3|gs|az|adls|oss|swift)", re.IGNORECASE)
 _ARCHIVE = re.compile(r"/vsi(?:zip|tar)/\{(.+)\}/")
 _LASTING = re.compile(
-    r"\b40[14]\b|Not Found|does not exist|NoSuch(Key|Bucket)|AccessDenied|Access Denied|credentials|AWS_SECRET"
+    r"\b40[14]\b|Not Found|key does not exist|NoSuch(Key|Bucket)|AccessDenied|Access Denied|credentials|AWS_SECRET"
 )
-_SELF_CONTAINED = (".tif", ".tiff", ".jp2")
+_TIFFS = (".tif", ".tiff")
+_SELF_CONTAINED = (*_TIFFS, ".jp2")
 _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Asking for each sidecar by name is quicker in a folder of many scenes.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Nothing is written beside a source.
+    "GDAL_NUM_THREADS": "1",  # Dask supplies the threads. In GDAL's own, a failed JPEG 2000 tile is read as zeros.
     # Otherwise the lost part of a truncated picture is read as pixels.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
@@ -68,7 +70,8 @@ def located(source: str | os.PathLike[str]) -> str:
 
 
 def file_name(location: str) -> PurePosixPath:
-    path = unquote(urlsplit(location).path) if is_remote(location) else location
+    path = _ARCHIVE.sub("", location)
+    path = unquote(urlsplit(path).path) if is_remote(path) else path
     return PurePosixPath(PurePosixPath(path).name)
 
 
@@ -118,20 +121,26 @@ class Access:
             yield file
 
     def with_file(
-        self, location: str, what: str, work: Callable[[DatasetReader], Result], **open_options: str
+        self, location: str, what: str, work: Callable[[DatasetReader], Result], *, only_pixels: bool = False
     ) -> Result:
         """Open a raster, work on it and close it. Nothing outlives the call, so GDAL's block cache stays small."""
 
         def attempt(is_repeat: bool) -> Result:
             url = self.signed(location)
-            with self._environment(location, is_repeat), failed_reads_raised(), _opened(url, **open_options) as file:
+            with (
+                self._environment(location, is_repeat, only_pixels),
+                failed_reads_raised(),
+                _opened(url) as file,
+            ):
                 return work(file)
 
         return retried(attempt, location, what)
 
     @contextmanager
-    def _environment(self, location: str, is_repeat: bool) -> Iterator[None]:
+    def _environment(self, location: str, is_repeat: bool, only_pixels: bool) -> Iterator[None]:
         defaults = dict(_OPTIONS)
+        if only_pixels and file_name(location).suffix.lower() in _TIFFS:
+            defaults["GDAL_GEOREF_SOURCES"] = "PAM"  # Parsing the CRS is two thirds of the cost of opening.
         if is_remote(location):
             defaults |= _REMOTE_OPTIONS
             if file_name(location).suffix.lower() in _SELF_CONTAINED or "?" in location:
@@ -162,7 +171,7 @@ def retried(attempt: Callable[[bool], Result], location: str, what: str = "") ->
             if tries == ATTEMPTS or not is_remote(location) or is_lasting:
                 raise SceneError(f"{failure}: {cause}.") from None
         log.info("%s: %s. Trying again.", failure, cause)
-        time.sleep(FIRST_PAUSE * 2 ** (tries - 1) * random.uniform(0.5, 1))
+        time.sleep(FIRST_PAUSE * 2 ** min(tries - 1, 5) * random.uniform(0.5, 1))
 
 
 def window_text(rows: slice, cols: slice) -> str:
@@ -175,11 +184,14 @@ def _cause(error: BaseException, location: str) -> str:
     return " ".join(text.split()).rstrip(".")
 
 
-def _opened(location: str, **open_options: str) -> DatasetReader:
+def _opened(location: str) -> DatasetReader:
     # `catch_warnings` is unsafe among threads, so this filter stays. It holds for this module's opens alone.
     if not warnings.filters or warnings.filters[0][2] is not NotGeoreferencedWarning:
         warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
-    return DatasetReader(_gdal_path(location), sharing=False, **open_options)
+    # This option has GDAL look for masks while it opens the file. rasterio would look later, holding the interpreter's
+    # lock, and wait for ever on another thread's download of the same bytes if that had a failure to log.
+    is_remote_tiff = is_remote(location) and file_name(location).suffix.lower() in (*_TIFFS, "")
+    return DatasetReader(_gdal_path(location), sharing=False, **({"OVERVIEW_LEVEL": "NONE"} if is_remote_tiff else {}))
 
 
 def _gdal_path(location: str) -> str:

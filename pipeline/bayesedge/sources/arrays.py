@@ -175,7 +175,7 @@ class ArrayRaster(Raster):
 
     def _declared(self, index: int) -> Declared:
         attrs, encoding = self._array.attrs, self._array.encoding
-        was_scaled = encoding.get(SCALE, 1) != 1 or encoding.get(OFFSET, 0) != 0
+        was_scaled = encoding.get(SCALE, 1) != 1 or encoding.get(OFFSET, 0) != 0 or "scales" in encoding
         is_decoded = DECODED in attrs or (SCALE not in attrs and was_scaled)
 
         def term(name: str, plural: str, default: float) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesedge.redaction import redact
 from bayesedge.scene import Array, Band, Scene
 from bayesedge.settings import Settings
 from bayesedge.settings.source import NONE
@@ -47,9 +48,13 @@ class Assembly:
         self._side = max((size for size in asked if isinstance(size, int) and size > 0), default=None)
 
     def scene(self) -> Scene:
-        gaps = self.gaps
-        missing = _union([gaps, self.masked])
-        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source)
+        missing, files = _union([self.gaps, self.masked]), tuple(map(redact, self.locations))
+        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source, files, self._window)
+
+    @property
+    def locations(self) -> list[str]:
+        read = (location for raster in self._placements for location in raster.locations)
+        return list(dict.fromkeys([*self.offer.locations, *read]))
 
     @cached_property
     def _parts(self) -> list[Array]:
@@ -207,5 +212,3 @@ def _check_other_dims(raster: Raster, base: Raster, *, is_band: bool) -> None:
     for dim in own:
         if dim in raster.coords and dim in base.coords and not raster.coords[dim].equals(base.coords[dim]):
             raise SettingsError(f"{raster.label} and the scene differ in their {dim} coordinates. Align them first.")
-
-

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,7 @@ class FileRaster(Raster):
         self, indexes: Sequence[int], dtype: np.dtype[Any], window: Window, side: int | None, **how: Any
     ) -> Array:
         header = self._header
-        reader = _Reader(self._location, self._access, header.driver, self.shape, tuple(indexes), dtype, **how)
+        reader = _Reader(self._location, self._access, self.shape, tuple(indexes), dtype, **how)
         count = len(how.get("lookup", indexes))
         return tiled(reader, (reader, self._stamps), (slice(0, count), *window), (count, *header.blocks), dtype, side)
 
@@ -144,7 +144,6 @@ class _Reader:
 
     location: str
     access: Access
-    driver: str
     shape: tuple[int, int]
     indexes: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -154,11 +153,12 @@ class _Reader:
     def __call__(self, spans: tuple[slice, ...]) -> NDArray[Any]:
         bands, rows, cols = spans
         window = FileWindow.from_slices(rows, cols)
-        options = {"GEOREF_SOURCES": "NONE"} if self.driver == "GTiff" and self.mask_flags is None else {}
         what = window_text(rows, cols)
-        return self.access.with_file(self.location, what, lambda file: self._read(file, window), **options)[bands]
+        return self.access.with_file(
+            self.location, what, partial(self._read, window), only_pixels=self.mask_flags is None
+        )[bands]
 
-    def _read(self, file: DatasetReader, window: FileWindow) -> NDArray[Any]:
+    def _read(self, window: FileWindow, file: DatasetReader) -> NDArray[Any]:
         numbers = [index + 1 for index in self.indexes]
         if file.shape != self.shape or max(numbers) > file.count:
             raise SceneError(f"{redact(self.location)} has changed since it was opened.")
@@ -204,7 +204,9 @@ def _check_length(file: DatasetReader, label: str) -> None:
     pixels = file.count * file.height * file.width
     length = int(header.get("header_offset", 0)) + pixels * np.dtype(file.dtypes[0]).itemsize
     if status and status[0] < length and header.get("file_compression", "0") == "0" and holder(file.name) == file.name:
-        raise SceneError(f"{label} is truncated: it has {status[0]:,} bytes of the {length:,} that its header promises.")
+        raise SceneError(
+            f"{label} is truncated: it has {status[0]:,} bytes of the {length:,} that its header promises."
+        )
 
 
 def _is_opacity(file: DatasetReader, number: int) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bayesedge.redaction import redact
@@ -16,7 +17,7 @@ from bayesedge.sources.datasets import variable_layers
 from bayesedge.sources.files import FileRaster
 from bayesedge.sources.naming import name_in_file
 from bayesedge.sources.offer import MAX_BANDS, Layer, Offer
-from bayesedge.sources.opened import CHOSEN, PRODUCT, SOURCE
+from bayesedge.sources.opened import CHOSEN, FILES, PRODUCT, SOURCE
 from bayesedge.sources.products import is_product, product_offer
 from bayesedge.sources.stac import is_item, item_offer
 from bayesedge.sources.stores import Store
@@ -60,8 +61,9 @@ def _of_array(array: xr.DataArray) -> Offer:
     is_opened = PRODUCT in array.attrs
     source = array.attrs.get(SOURCE) if is_opened else array.encoding.get(SOURCE)
     product = str(array.attrs[PRODUCT] if is_opened else file_name(source or "").stem)
-    layers = ArrayRaster(array).layers
-    return Offer(layers, "opened" if CHOSEN in array.attrs else "image", source and redact(source), product)
+    files = tuple(np.ravel(array.attrs.get(FILES, source or ())).tolist())
+    kind: Any = "opened" if CHOSEN in array.attrs else "image"
+    return Offer(ArrayRaster(array).layers, kind, source and redact(source), product, locations=files)
 
 
 def _of_dataset(dataset: xr.Dataset) -> Offer:
@@ -70,7 +72,9 @@ def _of_dataset(dataset: xr.Dataset) -> Offer:
         raise SettingsError("The Dataset has no variable with rows and columns.")
     source = dataset.encoding.get(SOURCE)
     kind: Any = "dataset" if layers[0].index is None else "image"
-    return Offer(layers, kind, source and redact(source), file_name(source or "").stem)
+    return Offer(
+        layers, kind, source and redact(source), file_name(source or "").stem, locations=(source,) if source else ()
+    )
 
 
 def _of_location(location: str, settings: Settings, access: Access) -> Offer:

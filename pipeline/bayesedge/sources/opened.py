@@ -8,17 +8,20 @@ import numpy as np
 import xarray as xr
 
 from bayesedge.grid import GRID_MAPPING
+from bayesedge.redaction import redact
 from bayesedge.scene import Array, Band
 from bayesedge.sources.arrays import ALIASES, BAND, DECODED, GAPS, MASKED, NODATA, OFFSET, SCALE, SPACING
 from bayesedge.sources.assembly import Assembly
 
-SOURCE, PRODUCT, CHOSEN = "source", "product", "bands_are_chosen"
+SOURCE, FILES, PRODUCT, CHOSEN = "source", "source_files", "product_name", "bands_are_chosen"
 
 
 def as_data_array(assembly: Assembly) -> xr.DataArray:
     offer, settings, bands = assembly.offer, assembly.settings, assembly.bands
     coords: dict[Hashable, Any] = {**assembly.coords, ALIASES: (BAND, ["|".join(band.aliases) for band in bands])}
     attrs: dict[str, Any] = {PRODUCT: offer.product, **({SOURCE: offer.source} if offer.source else {})}
+    if files := assembly.locations:
+        attrs[FILES] = tuple(map(redact, files))
     if settings.bands or len(bands) < len(offer.layers) or offer.kind in ("chosen", "opened"):
         attrs[CHOSEN] = 1
     terms = {

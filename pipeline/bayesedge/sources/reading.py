@@ -42,11 +42,7 @@ def as_scene(source: Any, settings: Settings, chunks: Any = None, sign: Sign | N
 
 def locations(source: Any, settings: Settings, sign: Sign | None = None) -> list[str]:
     """The files and URLs that reading a source touches, sidecars and masks included. URLs keep their tokens."""
-    assembly = _assemble(source, settings, None, sign)
-    layers = [*assembly.layers, *(mask.layer for mask in assembly.masks)]
-    return list(
-        dict.fromkeys([*assembly.offer.locations, *(each for layer in layers for each in layer.raster.locations)])
-    )
+    return _assemble(source, settings, None, sign).locations
 
 
 def aligned(raster: Any, scene: Scene) -> Array:
