@@ -167,6 +167,13 @@ def test_one_variable_of_several_by_any_of_its_names(tmp_path):
         np.testing.assert_array_equal(opened[:, 0], dataset.nir)
 
 
+def test_what_xarray_left_in_its_file_stays_there_when_chunks_are_given(tmp_path):
+    path = stored(cube(red=fields((3, 30, 36))), tmp_path / "v2.zarr")
+    (path / "red/0.1.1").write_bytes(b"cut")
+    dataset = xr.open_zarr(path, chunks=None, consolidated=False)
+    np.testing.assert_array_equal(open_scene(dataset, chunks=16)[:, 0, :16], fields((3, 30, 36))[:, :16])
+
+
 def test_a_bare_zarr_array(tmp_path):
     zarr.save_array(tmp_path / "bare.zarr", fields((3, 30, 36)))
     np.testing.assert_array_equal(open_scene(tmp_path / "bare.zarr", bands=[3, 1]), fields((3, 30, 36))[[2, 0]])

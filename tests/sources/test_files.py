@@ -51,6 +51,20 @@ def test_chunks_are_whole_blocks(tmp_path):
     assert (rows[0] % 3, cols, len(rows)) == (0, (2300,), 5)
 
 
+def test_windows_in_the_same_strips_share_their_read(tmp_path):
+    values = fields((40, 3000))
+    scene = scene_of(save(tmp_path / "striped.tif", values, blockysize=2, compress="lzw"))
+    left, right = (scene.window(slice(8, 20), slice(col, col + 50))[0] for col in (100, 2500))
+    assert set(left.dask) & set(right.dask)
+    np.testing.assert_array_equal(right[0], values[8:20, 2500:2550])
+
+
+def test_one_huge_strip_is_read_once_and_split(tmp_path):
+    scene = open_scene(save(tmp_path / "strip.tif", np.ones((2100, 2100), np.uint16), blockysize=2100, compress="lzw"))
+    assert scene.chunks[1:] == ((1024, 1024, 52),) * 2
+    assert sum(key[0].startswith("read-") for key in scene.data.dask) == 1
+
+
 def test_a_vast_scene_has_few_chunks(tmp_path):
     scene = open_scene(vast(tmp_path / "vast.vrt", 200_000))
     assert scene.data.npartitions < 2500

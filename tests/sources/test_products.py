@@ -49,7 +49,7 @@ def test_chosen_bands_meet_on_the_finest_of_their_grids(safe):
 
 def test_a_product_before_the_offset_has_none(tmp_path):
     root, _ = builders.sentinel2_product(tmp_path, offset=0)
-    assert terms(scene_of(root, bands="red")) == [(1e-4, 0, 0)]
+    assert terms(scene_of(root / "MTD_MSIL2A.xml", bands="red")) == [(1e-4, 0, 0)]
     (root / "MTD_MSIL2A.xml").write_text("<cut")
     with pytest.raises(SceneError, match="MTD_MSIL2A"):
         scene_of(root)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from bayesedge import configs
 from bayesedge.redaction import redact
 from bayesedge.settings.schema import Settings
 from bayesedge.settings.text import read_yaml
@@ -29,7 +29,7 @@ class _Layer:
 
 @cache
 def shipped_sensors() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(configs.__file__).parent.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(Path(str(files("bayesedge.configs"))).glob("*.yaml"))}
 
 
 def shipped_name(name: str) -> str | None:

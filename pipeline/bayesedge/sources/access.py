@@ -20,7 +20,7 @@ from rasterio.session import DummySession
 
 from bayesedge.redaction import redact
 from bayesedge.sources.complaints import failed_reads_raised
-from bayesedge_core.errors import BayesedgeError, SceneError
+from bayesedge_core.errors import BayesedgeError, SceneError, SettingsError
 
 Sign = Callable[[str], str]
 Result = TypeVar("Result")
@@ -62,6 +62,8 @@ def is_remote(location: str) -> bool:
 def located(source: str | os.PathLike[str]) -> str:
     """The source as a URL, a name of GDAL's, or an absolute path, which holds in any process."""
     text = os.fspath(source)
+    if not text:
+        raise SettingsError("The path of the scene is empty.")
     if text.startswith("file://"):
         return unquote(urlsplit(text).path)
     if not os.path.lexists(text) and re.match(r"\w{2,}(\+\w+)?:|/vsi", text):
@@ -163,11 +165,10 @@ def retried(attempt: Callable[[bool], Result], location: str, what: str = "") ->
         except (BayesedgeError, MemoryError):
             raise
         except Exception as error:  # Every codec and transport has errors of its own.
-            while error.__cause__:
-                error = error.__cause__
-            cause = _cause(error, location)
+            root = _root(error)
+            cause = _cause(root, location)
             failure = " ".join(filter(None, ["Cannot read", redact(location), what]))
-            is_lasting = isinstance(error, FileNotFoundError | PermissionError | ImportError) or _LASTING.search(cause)
+            is_lasting = isinstance(root, FileNotFoundError | PermissionError | ImportError) or _LASTING.search(cause)
             if tries == ATTEMPTS or not is_remote(location) or is_lasting:
                 raise SceneError(f"{failure}: {cause}.") from None
         log.info("%s: %s. Trying again.", failure, cause)
@@ -176,6 +177,10 @@ def retried(attempt: Callable[[bool], Result], location: str, what: str = "") ->
 
 def window_text(rows: slice, cols: slice) -> str:
     return f"at rows {rows.start}-{rows.stop - 1}, columns {cols.start}-{cols.stop - 1}"
+
+
+def _root(error: BaseException) -> BaseException:
+    return _root(error.__cause__) if error.__cause__ else error
 
 
 def _cause(error: BaseException, location: str) -> str:

@@ -44,6 +44,14 @@ def from_numpy(array: Array) -> xr.DataArray:
     return xr.DataArray(array.data, {GAPS: (dims, np.ma.getmaskarray(array))}, dims)
 
 
+def in_order(array: Array, dims: Sequence[Hashable], order: Sequence[Hashable]) -> Array:
+    """An array with its axes in this order, and a length of 1 along those that it lacks."""
+    if tuple(dims) == tuple(order):
+        return array
+    array = array.transpose([dims.index(dim) for dim in order if dim in dims])
+    return array[tuple(slice(None) if dim in dims else None for dim in order)]
+
+
 class ArrayRaster(Raster):
     def __init__(self, array: xr.DataArray, label: str = "The array", family: object = None) -> None:
         """`family` is the Dataset whose dimensions the array shares."""
@@ -119,23 +127,23 @@ class ArrayRaster(Raster):
         return None if attached is None else (self._part(attached, [0], window), attached.attrs.get("buffer"))
 
     def _stored(self, indexes: Sequence[int], window: Window, side: int | None) -> Array:
-        return self._part(self._array.variable, indexes, window)
+        return self._part(self._array.variable, indexes, window, side)
 
     @property
     def _order(self) -> tuple[Hashable, ...]:
         return (*self.dims[:-2], self._band_dim or BAND, *self.dims[-2:])
 
-    def _part(self, variable: xr.Variable, indexes: Sequence[int], window: Window) -> Array:
-        """Some bands and a window of a variable, with a length of 1 along the axes that it lacks."""
-        order = self._order
-        data = variable.data.transpose([variable.dims.index(dim) for dim in order if dim in variable.dims])
-        data = data[tuple(slice(None) if dim in variable.dims else None for dim in order)]
-        if data.shape[-2:] != self.shape:
-            data = np.broadcast_to(data, (*data.shape[:-2], *self.shape))
-        data = data[..., window[0], window[1]]
-        if self._band_dim in variable.dims and list(indexes) != list(range(self._count)):
-            return data[..., list(indexes), :, :]
-        return data
+    def _part(self, variable: xr.Variable, indexes: Sequence[int], window: Window, side: int | None = None) -> Array:
+        """Some bands and a window of a variable, with a length of 1 along the leading axes that it lacks."""
+        key: dict[Any, Any] = dict(zip(self.dims[-2:], window, strict=True))
+        if list(indexes) != list(range(self._count)):
+            key[self._band_dim] = list(indexes)
+        part = variable.isel(key, missing_dims="ignore")
+        if side and part.chunks is None:  # xarray may have it in a file still, and must not load it whole.
+            part = part.chunk({dim: side for dim in self.dims[-2:] if dim in part.dims})
+        data = in_order(part.data, part.dims, self._order)
+        shape = (*data.shape[:-2], *(span.stop - span.start for span in window))
+        return data if data.shape == shape else np.broadcast_to(data, shape)
 
     @cached_property
     def _dtype(self) -> np.dtype[Any]:

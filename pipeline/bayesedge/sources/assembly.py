@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import groupby
+from math import prod
 from operator import or_
 from typing import Any
 
@@ -14,14 +15,16 @@ from bayesedge.redaction import redact
 from bayesedge.scene import Array, Band, Scene
 from bayesedge.settings import Settings
 from bayesedge.settings.source import NONE
-from bayesedge.sources.arrays import BAND, ArrayRaster
+from bayesedge.sources.arrays import BAND, ArrayRaster, in_order
 from bayesedge.sources.masks import Mask, classified, clouded, grown
 from bayesedge.sources.naming import Catalogue
 from bayesedge.sources.offer import Layer, Offer, Raster, Window, check_size
 from bayesedge.sources.placing import Placement, covered
 from bayesedge.sources.storage import weigh
-from bayesedge.sources.tiles import chunks_by_axis, is_lazy, lazy
+from bayesedge.sources.tiles import chunks_by_axis, default_side, is_lazy, lazy, within
 from bayesedge_core.errors import SettingsError
+
+_TYPICAL_BYTES = 2
 
 
 class Assembly:
@@ -46,10 +49,17 @@ class Assembly:
         self._chunks = chunks_by_axis(chunks, self.dims)
         asked = [self._chunks.get(len(self.dims) - back) for back in (1, 2)]
         self._side = max((size for size in asked if isinstance(size, int) and size > 0), default=None)
+        self._is_stored = all(raster.locations for raster in self._placements)
+        dates = prod(base.sizes[dim] for dim in base.dims[:-2] if dim in settings.pool)
+        if self._is_stored and not self._side and len(rasters) * dates > 1:
+            # A task holds a chunk of every file and pooled date at once.
+            pixels = prod(span.stop - span.start for span in self.area)
+            self._side = default_side(pixels, _TYPICAL_BYTES * len(layers) * dates)
 
     def scene(self) -> Scene:
         missing, files = _union([self.gaps, self.masked]), tuple(map(redact, self.locations))
-        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source, files, self._window)
+        window = self._window if self._is_stored else None
+        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source, files, window)
 
     @property
     def locations(self) -> list[str]:
@@ -129,11 +139,7 @@ class Assembly:
         self, raster: Raster, read: Callable[[Window, int | None], Array | None], window: Window, side: int | None
     ) -> Any:
         array = self._placements[raster].put(read, window, side)
-        if array is None or raster.dims[:-2] == self.dims[:-3]:
-            return array
-        own, others = raster.dims[:-2], self.dims[:-3]
-        array = array.transpose([*(own.index(dim) for dim in others if dim in own), *range(len(own), array.ndim)])
-        return array[tuple(slice(None) if dim in own else None for dim in others)]
+        return array if array is None else in_order(array, (*raster.dims[:-2], *self.dims[-3:]), self.dims)
 
     def _read(self, window: Window, side: int | None) -> list[Array]:
         return [self._put(raster, partial(raster.values, indexes), window, side) for raster, indexes in self._runs()]
@@ -167,10 +173,7 @@ class Assembly:
         if attached := self._attached(padded):
             more = buffer - (attached[1] or 0)
             found.append(grown(clouded(attached[0]), more) if more else attached[0])
-        inner = [
-            slice(span.start - outer.start, span.stop - outer.start) for span, outer in zip(window, padded, strict=True)
-        ]
-        return _union([masked[..., inner[0], inner[1]] for masked in found])
+        return _union([masked[(..., *map(within, window, padded))] for masked in found])
 
     def _like_values(self, array: Array | None) -> Array | None:
         """The array in memory if the values are, and otherwise in their chunks."""
@@ -210,5 +213,5 @@ def _check_other_dims(raster: Raster, base: Raster, *, is_band: bool) -> None:
     if not (own == others if is_band else own.items() <= others.items()):
         raise SettingsError(f"{raster.label} has the further dimensions {own}, but the scene has {others}.")
     for dim in own:
-        if dim in raster.coords and dim in base.coords and not raster.coords[dim].equals(base.coords[dim]):
+        if dim in raster.coords and dim in base.coords and not np.array_equal(raster.coords[dim], base.coords[dim]):
             raise SettingsError(f"{raster.label} and the scene differ in their {dim} coordinates. Align them first.")

@@ -59,7 +59,7 @@ def listing(layers: Sequence[Layer]) -> str:
 
 
 def _named(names: Sequence[str], layers: Sequence[Layer], offer: Offer) -> list[Layer]:
-    chosen = {}
+    chosen: dict[str, Layer] = {}
     for name in names:
         # In a product, a number is the one that the sensor gives the band.
         layer = find(name, layers) or (find(f"B{name}", layers) if offer.kind == "product" else None)

@@ -17,7 +17,7 @@ from bayesedge.redaction import redact
 from bayesedge.scene import Array
 from bayesedge.sources.access import Access, holder, is_remote, stamp, window_text
 from bayesedge.sources.offer import Declared, Layer, Raster, Window, check_size
-from bayesedge.sources.tiles import tiled
+from bayesedge.sources.tiles import Stored
 from bayesedge_core.errors import SceneError
 
 _COLOURS = ("red", "green", "blue")
@@ -131,7 +131,7 @@ class FileRaster(Raster):
         header = self._header
         reader = _Reader(self._location, self._access, self.shape, tuple(indexes), dtype, **how)
         count = len(how.get("lookup", indexes))
-        return tiled(reader, (reader, self._stamps), (slice(0, count), *window), (count, *header.blocks), dtype, side)
+        return Stored(reader, (count, *self.shape), (count, *header.blocks), dtype, self._stamps).lazy(window, side)
 
     @cached_property
     def _stamps(self) -> list[tuple[int, int] | None]:
@@ -167,7 +167,7 @@ class _Reader:
                 raise OSError("its mask could not be opened")
             return np.asarray(file.read_masks(numbers, window=window) == 0)
         if self.lookup is not None:
-            return self.lookup.take(file.read(1, window=window), axis=1, mode="clip")
+            return np.asarray(self.lookup.take(file.read(1, window=window), axis=1, mode="clip"))
         if len({file.dtypes[index] for index in self.indexes}) > 1:
             return np.stack([file.read(number, window=window) for number in numbers], dtype=self.dtype)
         return np.asarray(file.read(numbers, window=window))

@@ -45,7 +45,9 @@ def _stated(array: xr.DataArray, dims: tuple[Hashable, ...]) -> dict[Any, Any]:
     if not crs and transform is None:
         return {}
     stated = {key: value for key, value in (("crs", crs), ("transform", transform)) if value is not None}
-    return Grid.of(xr.DataArray(np.zeros((1, 1)), attrs=stated)).mapping().attrs
+    mapping = Grid.of(xr.DataArray(np.zeros((1, 1)), attrs=stated)).mapping().attrs
+    # By this attribute a grid knows that its coordinates may be corners.
+    return mapping | ({"transform": list(attrs["transform"])[:6]} if "transform" in attrs else {})
 
 
 def _is_geographic(array: xr.DataArray, dims: tuple[Hashable, ...]) -> bool:

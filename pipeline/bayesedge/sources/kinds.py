@@ -11,14 +11,14 @@ import xarray as xr
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings
 from bayesedge.settings.sensors import catalogued
-from bayesedge.sources.access import Access, file_name, located
+from bayesedge.sources.access import Access, file_name, located, retried
 from bayesedge.sources.arrays import ArrayRaster, from_numpy
 from bayesedge.sources.datasets import variable_layers
 from bayesedge.sources.files import FileRaster
 from bayesedge.sources.naming import name_in_file
 from bayesedge.sources.offer import MAX_BANDS, Layer, Offer
 from bayesedge.sources.opened import CHOSEN, FILES, PRODUCT, SOURCE
-from bayesedge.sources.products import is_product, product_offer
+from bayesedge.sources.products import is_product, product_folder, product_offer
 from bayesedge.sources.stac import is_item, item_offer
 from bayesedge.sources.stores import Store
 from bayesedge_core.errors import SceneError, SettingsError
@@ -30,7 +30,7 @@ def offer_of(source: Any, settings: Settings, access: Access) -> Offer:
     if isinstance(source, xr.Dataset):
         return _of_dataset(source)
     if isinstance(source, str | os.PathLike):
-        return _of_location(located(source), settings, access)
+        return _of_location(product_folder(located(source)), settings, access)
     if hasattr(source, "ndim"):
         return _of_array(from_numpy(source))
     if is_item(source):
@@ -81,7 +81,7 @@ def _of_location(location: str, settings: Settings, access: Access) -> Offer:
     label, name = redact(location), file_name(location)
     if name.suffix.lower() in (".json", ".geojson"):
         return item_offer(location, settings, access)
-    store = Store.at(location, access)
+    store = retried(lambda _: Store.at(location, access), location)
     if store is None and is_product(location) and (offer := product_offer(location, settings, access)):
         return offer
     raster = FileRaster(location, access)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 
 from bayesedge.settings import Settings
 from bayesedge.settings.sensors import catalogued
@@ -12,6 +12,7 @@ from bayesedge.settings.source import KnownBand, Quality
 from bayesedge.sources.offer import Layer
 
 
+@lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
     """One spelling for `B04`, `b4` and `B4 `."""
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.strip().lower())

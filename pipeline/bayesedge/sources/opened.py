@@ -1,6 +1,7 @@
 """A scene as an ordinary DataArray, which reads back as the same scene however it is sliced."""
 
 from collections.abc import Hashable
+from itertools import compress
 from math import inf, nan
 from typing import Any
 
@@ -60,5 +61,6 @@ def _nodata(band: Band) -> float:
 
 
 def _attached(mask: Array, assembly: Assembly) -> xr.Variable:
-    shared = [dim for dim, size in zip(assembly.dims[:-2], mask.shape, strict=False) if size == 1]
-    return xr.Variable(assembly.dims, mask).squeeze(shared)
+    """The mask without the leading axes along which it does not vary."""
+    kept = [size > 1 for size in mask.shape[:-2]] + [True, True]
+    return xr.Variable(tuple(compress(assembly.dims, kept)), mask[tuple(slice(None) if each else 0 for each in kept)])

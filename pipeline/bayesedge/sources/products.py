@@ -5,6 +5,7 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from xml.etree import ElementTree
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings, resolve
 from bayesedge.settings.sensors import catalogued
-from bayesedge.sources.access import Access, file_name, is_remote, retried
+from bayesedge.sources.access import Access, file_name, is_remote, retried, stamp
 from bayesedge.sources.files import FileRaster
 from bayesedge.sources.naming import name_in_file
 from bayesedge.sources.offer import Declared, Layer, Offer
@@ -22,11 +23,19 @@ MAX_METADATA_BYTES = 16 << 20
 
 _TARS = (".tar", ".tar.gz", ".tgz")
 _IMAGES = (".tif", ".tiff", ".jp2")
+_MOST_ENTRIES = 20_000
+_DESCRIPTION = re.compile(r"MTD_MSIL\w+\.xml|manifest\.safe|\w+_MTL\.(txt|xml)")
 _DEPTH = 6  # A Level-2A band lies five folders below the one that its zip unpacks into.
 _SENSORS = {"sentinel2": r"IMG_DATA/", "landsat": r"L[COTE]0[4-9]_L[12][A-Z]{2}_", "sentinel1": r"measurement/s1"}
 _SENTINEL2_ORDER = ("B01", "B02", "B03", "B04", "B05", "B06", "B07", "B08", "B8A", "B09", "B10", "B11", "B12")
 
 Opener = Callable[[str], IO[bytes] | None]
+
+
+def product_folder(location: str) -> str:
+    """The product's folder for the file that describes it, and otherwise the location itself."""
+    path = Path(location)
+    return str(path.parent) if _DESCRIPTION.fullmatch(path.name) and stamp(location) else location
 
 
 def is_product(location: str) -> bool:
@@ -69,11 +78,10 @@ def _listing(location: str, access: Access) -> Iterator[tuple[str, list[str], Op
     folder = Path(location)
     if not is_remote(location) and folder.is_dir():
         paths = (path for depth in range(1, _DEPTH + 1) for path in folder.glob("/".join("*" * depth)))
-        yield (
-            f"{location}/",
-            [path.relative_to(folder).as_posix() for path in paths],
-            lambda name: (folder / name).open("rb"),
-        )
+        names = [path.relative_to(folder).as_posix() for path in islice(paths, _MOST_ENTRIES + 1)]
+        if len(names) > _MOST_ENTRIES:
+            raise SettingsError(f"{location} holds over {_MOST_ENTRIES:,} files, so it is not one scene.")
+        yield f"{location}/", names, lambda name: (folder / name).open("rb")
     elif file_name(location).name.lower().endswith(_TARS):
         with access.stream(location) as stream, tarfile.open(fileobj=stream) as tar:
             members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}

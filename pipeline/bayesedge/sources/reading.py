@@ -10,7 +10,7 @@ from bayesedge.scene import Array, Scene
 from bayesedge.settings import Settings, resolve
 from bayesedge.settings.sensors import catalogued
 from bayesedge.settings.source import NONE, SourceSettings
-from bayesedge.sources.access import Access, Sign, is_remote, located, stamp
+from bayesedge.sources.access import Access, Sign, located, stamp
 from bayesedge.sources.arrays import ArrayRaster
 from bayesedge.sources.assembly import Assembly
 from bayesedge.sources.choice import choose, find, listing
@@ -91,7 +91,7 @@ def _with_own_sensor(settings: Settings, offer: Offer) -> Settings:
     if offer.sensor is None or settings.catalogue:
         return settings
     sensor = resolve(offer.sensor)
-    unset = sensor.model_fields_set & set(SourceSettings.model_fields) - settings.model_fields_set - {"radiometry"}
+    unset = sensor.model_fields_set & set(SourceSettings.model_fields) - settings.model_fields_set
     merged = settings.model_copy(update={key: getattr(sensor, key) for key in unset})
     merged._shipped = settings.shipped | unset
     return merged
@@ -103,7 +103,7 @@ def _outside_mask(settings: Settings, offer: Offer, band: Layer, access: Access)
     if isinstance(mask, str):
         if mask == NONE:
             return []
-        if not is_remote(mask) and not stamp(located(mask)):
+        if ":" not in mask and not mask.startswith("/vsi") and not stamp(located(mask)):
             is_applied = band.raster.masked((slice(0, 1), slice(0, 1))) is not None
             is_sensors = any(share_name([mask], [rule.name, *rule.aliases]) for rule in settings.quality)
             if (is_applied and "." not in mask) or (is_sensors and "mask" not in settings.direct):

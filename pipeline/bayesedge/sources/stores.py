@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from bayesedge.redaction import redact
 from bayesedge.scene import Array
 from bayesedge.sources.access import Access, file_name, is_remote, retried, stamp, window_text
-from bayesedge.sources.arrays import BAND, ArrayRaster
+from bayesedge.sources.arrays import BAND, ArrayRaster, in_order
 from bayesedge.sources.datasets import variable_layers
 from bayesedge.sources.offer import Layer, Window
-from bayesedge.sources.tiles import tiled
+from bayesedge.sources.tiles import Stored
 
 _ZARR_FILES = (".zgroup", ".zarray", "zarr.json")
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
@@ -55,7 +55,8 @@ class Store:
             with zipfile.ZipFile(path) as archive:
                 members = map(PurePosixPath, archive.namelist())
                 roots = [member.parent.parts for member in members if member.name in _ZARR_FILES]
-            return cls(location, access, "zip", "/".join(min(roots, key=len))) if roots else None
+            roots.sort(key=len)
+            return cls(location, access, "zip", "/".join(roots[0])) if roots else None
         return None
 
     def layers(self) -> list[Layer]:
@@ -127,17 +128,12 @@ class _StoredRaster(ArrayRaster):
 
     def _stored(self, indexes: Sequence[int], window: Window, side: int | None) -> Array:
         array, order = self._array, self._order
-        stored = dict(
-            zip(array.dims, array.encoding.get("chunks") or array.encoding.get("chunksizes") or (), strict=False)
-        )
-        blocks = [
-            *(stored.get(dim, 1) for dim in order[:-3]),
-            len(indexes),
-            *(stored.get(dim, 1) for dim in order[-2:]),
-        ]
-        spans = [*(slice(0, array.sizes[dim]) for dim in order[:-3]), slice(0, len(indexes)), *window]
+        chunks = array.encoding.get("chunks") or array.encoding.get("chunksizes") or (1,) * array.ndim
+        bands = {order[-3]: len(indexes)}
+        sizes, blocks = {**array.sizes, **bands}, {**dict(zip(array.dims, chunks, strict=True)), **bands}
         reader = _Reader(self._store, str(array.name), array.dims, order, tuple(indexes), array.dtype.newbyteorder("="))
-        return tiled(reader, (reader, stamp(self._store.location)), spans, blocks, reader.dtype, side)
+        shape, block = (tuple(each[dim] for dim in order) for each in (sizes, blocks))
+        return Stored(reader, shape, block, reader.dtype, stamp(self._store.location)).lazy(window, side)
 
 
 @dataclass(frozen=True)
@@ -155,8 +151,10 @@ class _Reader:
         key = tuple(wanted[dim] for dim in self.dims)
         what = f"({self.name}) {window_text(*spans[-2:])}"
         stored = retried(lambda _: self.store.read(self.name, key), self.store.location, what)
-        values = xr.Variable(self.dims, stored).set_dims(self.order).transpose(*self.order).to_numpy()
-        return values.take(places, axis=-3).astype(self.dtype, copy=False)
+        values = in_order(stored, self.dims, self.order)
+        if not np.array_equal(places, np.arange(len(ascending))):
+            values = values.take(places, axis=-3)
+        return np.ascontiguousarray(values, self.dtype)
 
 
 def _is_zarr(path: Path) -> bool:

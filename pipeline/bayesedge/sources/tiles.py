@@ -1,6 +1,6 @@
 """Lazy arrays whose chunks follow a file's blocks, so that each block is decoded once."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from math import ceil, log2, prod, sqrt
 from numbers import Integral
@@ -42,32 +42,54 @@ class _Part:
         return self.read(tuple(slice(part.start, part.stop) for part in parts))
 
 
-def tiled(
-    read: Read, token: object, spans: Sequence[slice], blocks: Sequence[int], dtype: np.dtype[Any], side: int | None
-) -> Array:
-    """The spans of a stored array shaped (..., row, column), whose blocks have the given shape."""
-    import dask.array as da
-    from dask.base import tokenize
+@dataclass(frozen=True)
+class Stored:
+    """An array on disk, shaped (..., row, column), and the shape of the blocks that are decoded whole."""
 
-    height, width = (span.stop - span.start for span in spans[-2:])
-    side = side or _default_side(height * width, prod(blocks[:-2]) * dtype.itemsize)
-    across = _multiple(blocks[-1], side)
-    # A power of two, so that chunks of one-row strips also fit the tiles of an output.
-    down = _multiple(blocks[-2], 2 ** ceil(log2(side * side / across)) if across > 2 * side else side)
-    chunks = tuple(_cut(span, step) for span, step in zip(spans, (*blocks[:-2], down, across), strict=True))
-    array = da.from_array(
-        _Part(read, tuple(spans), dtype),
-        chunks,
-        name=f"read-{tokenize(token, spans, chunks)}",
-        asarray=False,
-        fancy=False,
-        meta=np.empty((0,) * len(spans), dtype),
-        inline_array=True,
-    )
-    if min(down, height) * min(across, width) > 4 * max(side, _SIDE) ** 2:
-        # What follows the read needs several times a chunk's memory, which must not grow with a huge block.
-        return array.rechunk({-2: side, -1: side})
-    return array
+    read: Read
+    shape: tuple[int, ...]
+    blocks: tuple[int, ...]
+    dtype: np.dtype[Any]
+    version: object
+    """What changes when the file does."""
+
+    def lazy(self, window: tuple[slice, slice], side: int | None) -> Array:
+        # Windows in one strip ask for the same read, so that it is done once for all of them.
+        read = [
+            slice(span.start // block * block, min(ceil(span.stop / block) * block, size)) if block > _SIDE else span
+            for span, block, size in zip(window, self.blocks[-2:], self.shape[-2:], strict=True)
+        ]
+        pixels = prod(span.stop - span.start for span in read)
+        side = side or default_side(pixels, prod(self.blocks[:-2]) * self.dtype.itemsize)
+        array = self._in_chunks((*(slice(0, size) for size in self.shape[:-2]), *read), side)
+        array = array[(..., *map(within, window, read))]
+        if prod(array.chunksize[-2:]) > 4 * max(side, _SIDE) ** 2:
+            # What follows the read needs several times a chunk's memory, which must not grow with a huge block.
+            return array.rechunk({-2: side, -1: side})
+        return array
+
+    def _in_chunks(self, spans: tuple[slice, ...], side: int) -> Array:
+        import dask.array as da
+        from dask.base import tokenize
+
+        across = _multiple(self.blocks[-1], side)
+        # A power of two, so that chunks of one-row strips also fit the tiles of an output.
+        down = _multiple(self.blocks[-2], 2 ** ceil(log2(max(side * side / across, 1))) if across > 2 * side else side)
+        chunks = tuple(map(_cut, spans, (*self.blocks[:-2], down, across)))
+        return da.from_array(
+            _Part(self.read, spans, self.dtype),
+            chunks,
+            name=f"read-{tokenize(self.read, self.version, spans, chunks)}",
+            asarray=False,
+            fancy=False,
+            meta=np.empty((0,) * len(spans), self.dtype),
+            inline_array=True,
+        )
+
+
+def within(span: slice, outer: slice) -> slice:
+    """A span, counted from the start of one that holds it."""
+    return slice(span.start - outer.start, span.stop - outer.start)
 
 
 def is_lazy(array: Array) -> bool:
@@ -85,6 +107,7 @@ def chunks_by_axis(chunks: Any, dims: tuple[Hashable, ...]) -> dict[int, Any]:
     """The chunks that a user asks for: one size, one for rows and one for columns, or a mapping from dimensions."""
     if chunks is None:
         return {}
+    by_dim: dict[Hashable, Any]
     if isinstance(chunks, Integral | str):
         by_dim = dict.fromkeys(dims[-2:], chunks)
     elif isinstance(chunks, tuple | list) and 2 <= len(chunks) <= len(dims):
@@ -102,7 +125,8 @@ def _is_size(size: Any) -> bool:
     return isinstance(size, tuple) or size in (-1, "auto") or (isinstance(size, Integral) and int(size) > 0)
 
 
-def _default_side(pixels: int, pixel_bytes: int) -> int:
+def default_side(pixels: int, pixel_bytes: int) -> int:
+    """The side of a chunk, for a layer of so many pixels that each stand for so many bytes."""
     side = _SIDE
     while side > _LEAST_SIDE and side * side * pixel_bytes > _CHUNK_BYTES:
         side //= 2
