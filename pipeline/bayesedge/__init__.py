@@ -1,0 +1,50 @@
+"""Bayesian edge detection for satellite scenes of any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayesedge import accessor
+from bayesedge_core import __version__
+from bayesedge_core.errors import BayesedgeError, SceneError, SettingsError
+
+if TYPE_CHECKING:
+    from bayesedge import sher
+    from bayesedge.detection import detect, fit, fit_mosaic
+    from bayesedge.jobs import run
+    from bayesedge.model import Model
+    from bayesedge.outputs import open_edges, write
+    from bayesedge.pictures import explore, plot, preview
+    from bayesedge.products import frequency, lines, polygons
+    from bayesedge.sources import open_scene
+
+# Imported on first use: Dask, rasterio and numba together take twice as long to import as xarray.
+_HOMES = {
+    "detection": ("detect", "fit", "fit_mosaic"),
+    "jobs": ("run",),
+    "model": ("Model",),
+    "outputs": ("open_edges", "write"),
+    "pictures": ("explore", "plot", "preview"),
+    "products": ("frequency", "lines", "polygons"),
+    "sources": ("open_scene",),
+}
+
+__all__ = [
+    "BayesedgeError", "Model", "SceneError", "SettingsError", "__version__", "detect", "explore", "fit", "fit_mosaic",
+    "frequency", "lines", "open_edges", "open_scene", "plot", "polygons", "preview", "run", "sher", "write",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sher":
+        return import_module("bayesedge.sher")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"bayesedge.{home}"), name)
+    raise AttributeError(f"module 'bayesedge' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+accessor.register()

@@ -15,6 +15,5 @@ _MODULES = {
 def require(extra: str) -> None:
     """Say in one line what to install, if an extra's packages are not all there."""
     if absent := [module for module in _MODULES[extra] if find_spec(module) is None]:
-        raise SettingsError(
-            f"This needs {', '.join(absent)}: install bayesedge[{extra}], with `pip install '.[{extra}]'` in its checkout."
-        )
+        names = ", ".join(absent)
+        raise SettingsError(f"This needs {names}: install bayesedge[{extra}] (`pip install '.[{extra}]'` in a clone).")

@@ -66,6 +66,8 @@ class Grid:
         if stated._is_indexed and (stated._is_skewed or raster[dims[1]].attrs.get("units") == "pixel"):
             placing = _placing(rows, cols, Affine.identity())
             return cls(shape) if placing is None else stated._moved(placing)
+        if "transform" in attrs and stated.transform and _are_corners(cols, stated.transform):
+            rows, cols = rows + stated.transform.e / 2, cols + stated.transform.a / 2
         return replace(stated, transform=_placing(rows, cols, stated.transform or Affine.identity()))
 
     def coords(self, dims: tuple[Hashable, Hashable] = ("y", "x")) -> dict[Hashable, xr.Variable]:
@@ -104,13 +106,33 @@ class Grid:
             attrs["rpcs"] = json.dumps(self.rpcs.to_dict())
         return xr.Variable((), 0, attrs)
 
+    def projection_fields(self) -> dict[str, str]:
+        """The CRS as STAC and GeoZarr state it."""
+        if not self.crs:
+            return {}
+        code = self.crs.to_authority(confidence_threshold=100)
+        return {"proj:code": ":".join(code)} if code else {"proj:wkt2": self.crs.to_wkt(version="WKT2_2019")}
+
+    @property
+    def bounds(self) -> list[float]:
+        """Left, bottom, right and top in the CRS, around the corners or the GCPs. Empty if there are neither."""
+        points = [(point.x, point.y) for point in self.gcps]
+        if self.transform is not None:
+            points = [self.transform @ (col, row) for row in (0, self.shape[0]) for col in (0, self.shape[1])]
+        return [*np.min(points, axis=0).tolist(), *np.max(points, axis=0).tolist()] if points else []
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether a transform places it, with rows and columns along the map's axes."""
+        return self.transform is not None and self.transform.b == self.transform.d == 0
+
     @property
     def _is_skewed(self) -> bool:
-        return self.transform is not None and not self.transform.b == self.transform.d == 0
+        return self.transform is not None and not self.is_upright
 
     @property
     def _is_indexed(self) -> bool:
-        return self.transform is None or self._is_skewed or self.rpcs is not None
+        return not self.is_upright or self.rpcs is not None
 
     def _moved(self, placing: Affine) -> "Grid":
         """The grid of a slice, given the map from its pixels to the pixels that the georeferencing describes."""
@@ -174,6 +196,12 @@ def _gcps(attrs: dict[Hashable, Any]) -> tuple[GroundControlPoint, ...]:
 
 def _rpcs(attrs: dict[Hashable, Any]) -> RPC | None:
     return RPC(**_json(attrs["rpcs"])) if "rpcs" in attrs else None
+
+
+def _are_corners(cols: NDArray[Any], stated: Affine) -> bool:
+    """Whether coordinates name each pixel's first corner, as stackstac's do, and not its centre."""
+    places = (cols - stated.c) / stated.a
+    return bool(np.abs(places - places.round()).max() <= _DRIFT and np.all(np.abs(np.diff(places) - 1) <= _DRIFT))
 
 
 def _placing(rows: NDArray[Any], cols: NDArray[Any], stated: Affine) -> Affine | None:

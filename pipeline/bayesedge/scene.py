@@ -1,6 +1,6 @@
 """The one form that every kind of source is brought to before it is fitted and detected."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,9 @@ class Band:
     """Whether the source or the settings said what is missing. If not, the fit looks for an undeclared collar."""
     spacing: int | None = None
     """How often each of its own pixels is repeated along an axis, where the reader did the repeating."""
+    counts: Storage | None = None
+    """For floats: how to read them if the fit finds them far outside `physical_range`."""
+    physical_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,7 @@ class Scene:
     """True under clouds and masks, buffer included. It has the axes of `values`; the leading ones may have length 1."""
     source: str | None = None
     """The path or URL, free of credentials."""
+    files: tuple[str, ...] = ()
+    """Every file that reading it touches. No output may replace one."""
+    window: Callable[[slice, slice], tuple[Array, Array | None]] | None = None
+    """`values` and `missing` of some rows and columns, with reads of their own that decode no more than they must."""

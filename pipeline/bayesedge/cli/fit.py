@@ -1,0 +1,22 @@
+from typing import Any
+
+import click
+
+import bayesedge
+from bayesedge.cli import options
+
+
+@click.command("fit", short_help="Print a sensor file with the estimated settings.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@options.settings
+@options.verbosity
+def command(sources: tuple[str, ...], sensor: str | None, settings: dict[str, Any]) -> None:
+    """Estimate one model from all the scenes, and print it as a sensor file.
+
+    Scenes that are detected with that file are judged alike, so neighbours and later dates are comparable.
+
+    \b
+    bayesedge fit archive/*.tif --sensor sentinel2 > mosaic.yaml
+    bayesedge detect archive/a.tif a-edges.tif --sensor mosaic.yaml
+    """
+    click.echo(bayesedge.fit_mosaic(sources, sensor, **settings).to_yaml(), nl=False)

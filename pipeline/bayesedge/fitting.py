@@ -1,0 +1,157 @@
+"""From scenes and settings to a model: what the user gave, and estimates of the rest."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from bayesedge_core.estimate import estimate
+
+from bayesedge.model import FITTED, Model
+from bayesedge.sampling import Sampler, Window, physical
+from bayesedge.scene import Band, Scene
+from bayesedge.settings import Settings
+from bayesedge.sources.naming import share_name
+from bayesedge_core.blocks import Storage
+from bayesedge_core.detector import Detector
+from bayesedge_core.errors import SettingsError
+
+logger = logging.getLogger(__name__)
+
+_PER_BAND = (*FITTED, "snr", "noise_floor")
+_MOSAIC_WINDOWS = 64
+_LINEAR_RADAR = ("amplitude", "power")
+_FAR_OUTSIDE = 10  # in widths of the physical range
+
+
+def given_settings(settings: Settings) -> dict[str, Any]:
+    """As plain data, what sets these settings apart from the shipped sensor that they extend."""
+    names = (settings.model_fields_set - settings.shipped) | ({"extends"} if settings.extends else set())
+    return settings.model_dump(mode="json", include=names)
+
+
+def given_by_band(bands: Sequence[Band], settings: Settings) -> list[dict[str, Any]]:
+    """Each band's share of the model's settings."""
+    given: list[dict[str, Any]] = [{"spacing": band.spacing} if band.spacing else {} for band in bands]
+    for name in _PER_BAND:
+        setting = getattr(settings, name)
+        if isinstance(setting, dict):
+            for key, value in setting.items():
+                place = _place_of(key, bands)
+                if place is not None:
+                    given[place][name] = value
+            _check_band_names(name, setting, bands, settings)
+        elif setting is not None:
+            for own in given:
+                own[name] = setting
+    return given
+
+
+def _place_of(key: str, bands: Sequence[Band]) -> int | None:
+    by_name = (place for place, band in enumerate(bands) if share_name([key], [band.name]))
+    by_alias = (place for place, band in enumerate(bands) if share_name([key], band.aliases))
+    return next(by_name, next(by_alias, None))
+
+
+def _check_band_names(name: str, setting: dict[str, Any], bands: Sequence[Band], settings: Settings) -> None:
+    """A sensor may know more bands than are in use, but a mapping that fits none of them is a mistake."""
+    strangers = [key for key in setting if _place_of(key, bands) is None]
+    is_mistake = len(strangers) == len(setting) or (name in settings.direct and not settings.bands)
+    if strangers and is_mistake and name not in settings.shipped:
+        names = ", ".join(band.name for band in bands)
+        raise SettingsError(f"{name} is given for band {strangers[0]}, but the bands in use are {names}.")
+
+
+def fit_scenes(scenes: Sequence[Scene], settings: Settings, detector: Detector[Any], needs: frozenset[str]) -> Model:
+    """One model for all the scenes, with at least the fields in `needs`."""
+    bands = scenes[0].bands
+    given = given_by_band(bands, settings)
+    is_complete = all(needs <= own.keys() | ({"noise_variance"} if _implies_noise(own) else set()) for own in given)
+    surveys = []
+    for scene in scenes:
+        if [band.name for band in scene.bands] != [band.name for band in bands] and len(scene.bands) + len(bands) > 2:
+            names = [", ".join(band.name for band in each.bands) for each in (scene, scenes[0])]
+            raise SettingsError(f"{scene.source} has the bands {names[0]}, but {scenes[0].source} has {names[1]}.")
+        surveys.append(_Survey(scene, settings, wants_windows=not is_complete))
+        if len(scenes) > 1:
+            surveys[-1].keep_fullest(max(_MOSAIC_WINDOWS // len(scenes), 1))
+    models = {}
+    for index, band in enumerate(bands):
+        sample = _joined([physical(survey.windows, index, survey.storage[index]) for survey in surveys])
+        models[band.name] = detector.fit(sample, estimate(sample, given[index], needs))
+    findings = tuple(dict.fromkeys(finding for survey in surveys for finding in survey.findings))
+    return Model(models, dict(zip(models, surveys[0].storage, strict=True)), given_settings(settings), findings)
+
+
+def _implies_noise(given: dict[str, Any]) -> bool:
+    return "snr" in given and "signal_variance" in given
+
+
+def _joined(samples: list[Any]) -> Any:
+    if len(samples) == 1:
+        return samples[0]
+    shape = np.max([sample.shape for sample in samples], axis=0)
+    padding = [[(0, 0), *((0, gap) for gap in (shape - sample.shape)[1:])] for sample in samples]
+    return np.concatenate([np.pad(*pair, constant_values=np.nan) for pair in zip(samples, padding, strict=True)])
+
+
+class _Survey:
+    """A scene's sample, and what only its pixels can tell about the way it is stored."""
+
+    def __init__(self, scene: Scene, settings: Settings, *, wants_windows: bool) -> None:
+        self._scene, self._settings = scene, settings
+        self.storage = [band.storage for band in scene.bands]
+        self.findings: list[str] = []
+        sampler = Sampler(scene)
+        if scene.values.dtype.kind in "iu" and scene.values.dtype.itemsize == 2:
+            self._notice_collar(sampler)
+        is_in_doubt = any(band.counts or band.storage.radiometry in _LINEAR_RADAR for band in scene.bands)
+        self.windows: list[Window] = sampler.windows(self.storage) if wants_windows or is_in_doubt else []
+        if is_in_doubt:
+            self._notice_units()
+
+    def keep_fullest(self, count: int) -> None:
+        present = np.array([window.present(self.storage).sum() for window in self.windows])
+        full = np.flatnonzero(present >= present.max(initial=0) / 2)
+        spaced = np.unique(full[((np.arange(count) + 0.5) * len(full) / count).astype(int)]) if len(full) else full
+        self.windows = [self.windows[index].copy() for index in spaced]
+
+    def _notice_collar(self, sampler: Sampler) -> None:
+        open_bands = [index for index, band in enumerate(self._scene.bands) if not band.nodata_is_settled]
+        corners = sampler.corners() if open_bands else []
+        for index in open_bands:
+            if any(not corner.values[index].any() for corner in corners):
+                self.storage[index] = replace(self.storage[index], nodata=0.0)
+                self._note("A corner is filled with zeros, so 0 is read as nodata. Set nodata=none to keep it as data.")
+
+    def _notice_units(self) -> None:
+        medians = [self._median(index) for index in range(len(self.storage))]
+        for index, (band, median) in enumerate(zip(self._scene.bands, medians, strict=True)):
+            if band.counts and band.physical_range:
+                low, high = band.physical_range
+                if abs(median - (low + high) / 2) > _FAR_OUTSIDE * (high - low):
+                    self.storage[index] = band.counts
+                    self._note("The values lie far outside the sensor's physical range, so they are read as counts.")
+        radiometry = self.storage[0].radiometry
+        # Any one band settles it for all: the co-polarised return of a town can be above 0 dB.
+        if radiometry in _LINEAR_RADAR and any(median < 0 for median in medians):
+            if "radiometry" not in self._settings.shipped:
+                raise SettingsError(
+                    f"{self._scene.source or 'The scene'} is mostly negative, which {radiometry} cannot be. "
+                    "If it is in decibels, set radiometry=db."
+                )
+            self.storage = [replace(storage, radiometry="db") for storage in self.storage]
+            self._note("The values are mostly negative, so they are read as decibels (radiometry=db).")
+
+    def _median(self, band: int) -> float:
+        """Of the scaled values, less zeros, which may be fill. NaN if there are none."""
+        storage: Storage = replace(self.storage[band], radiometry="additive")
+        values = physical(self.windows, band, storage).ravel()
+        values = values[np.abs(values) > 0]
+        return float(np.median(values[:: len(values) // 4096 + 1])) if len(values) else np.nan
+
+    def _note(self, finding: str) -> None:
+        if finding not in self.findings:
+            self.findings.append(finding)
+            logger.warning("%s: %s", self._scene.source or "The scene", finding)

@@ -1,0 +1,182 @@
+"""A Dataset as both writers need it: layers on one grid, chunked in whole tiles, and what describes them."""
+
+import json
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from bayesedge import execution
+from bayesedge.grid import GRID_MAPPING, Grid, spatial_dims
+from bayesedge.results import FORMAT_VERSION, PROBABILITY_STEP
+from bayesedge_core import __version__
+from bayesedge_core.errors import SettingsError
+from bayesedge_core.labels import NOT_EVALUATED
+from bayesedge_core.packing import pack
+
+Encoded = TypeVar("Encoded")
+
+_FIRST = ("label", "probability")
+_IN_MEMORY_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A rectangle of one layer at one date, as it is to be stored."""
+
+    layer: int
+    date: tuple[int, ...]
+    row: int
+    col: int
+    pixels: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    dtype: np.dtype[Any]
+    attrs: dict[str, Any]
+    step: float | None = None
+    """What one count stands for, if the layer is packed."""
+
+    @property
+    def nodata(self) -> float:
+        return np.nan if self.dtype.kind == "f" else np.iinfo(self.dtype).max
+
+    def stored(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        if self.step:
+            return pack(pixels, self.step)
+        if self.name == "label" and pixels.dtype.kind != self.dtype.kind:
+            # NaN in floats, as in a float GeoTIFF or after xarray has opened a store, and 255 in bytes.
+            return np.where(pixels < NOT_EVALUATED, pixels, self.nodata).astype(self.dtype)
+        return pixels.astype(self.dtype, copy=False)
+
+
+class Rasters:
+    def __init__(self, dataset: xr.Dataset | xr.DataArray) -> None:
+        if isinstance(dataset, xr.DataArray):
+            dataset = dataset.to_dataset(name=dataset.name or "values")
+        if not isinstance(dataset, xr.Dataset):
+            raise SettingsError(f"write takes the Dataset that detect returns, not a {type(dataset).__name__}.")
+        dataset = dataset.set_coords([name for name, each in dataset.data_vars.items() if not each.ndim])
+        self.names = [name for name in _FIRST if name in dataset] + [name for name in dataset if name not in _FIRST]
+        if not self.names or not dataset[self.names[0]].size:
+            raise SettingsError(f"There are no pixels to write: the sizes are {dict(dataset.sizes)}.")
+        first = dataset[self.names[0]]
+        spatial = spatial_dims(first)
+        self.dims = (*(dim for dim in first.dims if dim not in spatial), *spatial)
+        for name in self.names:
+            if set(dataset[name].dims) != set(self.dims) or dataset[name].dtype.kind not in "biuf":
+                raise SettingsError(f"{name} cannot be written: every layer must hold numbers along {self.dims}.")
+        self.shape = tuple(first.sizes[dim] for dim in self.dims)
+        self.grid = Grid.of(first)
+        self.dataset = dataset
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.dataset.attrs.get("source", ""), *json.loads(self.dataset.attrs.get("source_files", "[]"))]
+
+    def settle(self) -> None:
+        """Fit the model now, so that no chunk is read and held while it waits, and the fit is done only once."""
+        lazy = {name: each for name, each in self.dataset.variables.items() if each.chunks}
+        arrays = execution.settled([variable.data for variable in lazy.values()])
+        self.dataset = self.dataset.copy()
+        for name, array in zip(lazy, arrays, strict=True):
+            self.dataset.variables[name].data = array
+        if "model" in self.dataset.coords:
+            self.dataset.variables["model"].load()
+
+    def layers(self, *, float32: bool) -> list[Layer]:
+        layers = []
+        for name in self.names:
+            variable = self.dataset.variables[name]
+            attrs = {
+                key: value for key, value in plain(variable.attrs).items() if key not in ("grid_mapping", "_FillValue")
+            }
+            is_packed = name == "probability" and not float32
+            is_bytes = is_packed or name == "label" or variable.dtype == bool
+            dtype = np.dtype(np.uint8) if is_bytes else variable.dtype.newbyteorder("<")
+            layers.append(Layer(str(name), dtype, attrs, PROBABILITY_STEP if is_packed else None))
+        return layers
+
+    def attrs(self) -> dict[str, Any]:
+        """What the output says about itself."""
+        attrs = plain(self.dataset.attrs) | {"bayesedge_version": __version__, "format_version": FORMAT_VERSION}
+        if "model" in self.dataset.coords:
+            model = self.dataset.variables["model"].to_numpy()
+            attrs["model"] = model.item() if not model.ndim else f"[{', '.join(model.ravel())}]"
+        return attrs
+
+    def coords(self) -> dict[Hashable, xr.Variable]:
+        """The coordinates, less the grid mapping and the model, in forms that can be stored."""
+        coords = {}
+        for name, coord in self.dataset.coords.items():
+            if name not in (GRID_MAPPING, "model"):
+                values = coord.to_numpy()
+                is_text = values.dtype.kind in "OUS" and not hasattr(coord, "dt")
+                values = values.astype(str).astype(np.dtypes.StringDType()) if is_text else values
+                coords[name] = xr.Variable(coord.dims, values, plain(coord.attrs))
+        return coords
+
+    def stream(
+        self,
+        layers: list[Layer],
+        tile: int,
+        encode: Callable[[Plane], list[Encoded]],
+        consume: Callable[[Encoded], object],
+        progress: execution.Progress | None,
+    ) -> None:
+        """`encode` every plane where it is computed, and `consume` the results here. Planes start on tile borders."""
+        import dask.array as da
+
+        arrays = [self.dataset.variables[name].transpose(*self.dims).data for name in self.names]
+        own = next((array.chunks for array in arrays if isinstance(array, da.Array)), None)
+        own = own or (*(1 for _ in self.shape[:-2]), (_IN_MEMORY_CHUNK,), (_IN_MEMORY_CHUNK,))
+        chunks = (*own[:-2], *(_whole_tiles(*pair, tile) for pair in zip(own[-2:], self.shape[-2:], strict=True)))
+        arrays = [
+            array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
+            for array in arrays
+        ]
+        execution.stream(
+            partial(_encode_chunk, layers, encode), arrays, lambda done: list(map(consume, done)), progress
+        )
+
+
+def plain(attrs: Any) -> dict[str, Any]:
+    """Attributes as JSON can hold them."""
+    text = json.dumps(attrs, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    return {key: value for key, value in json.loads(text, parse_constant=str).items() if value is not None}
+
+
+def tiles_of(plane: Plane, shape: tuple[int, int], fill: float) -> Iterator[tuple[int, int, NDArray[Any]]]:
+    """Each tile's row and column among the tiles, and its contiguous pixels, padded at the scene's end."""
+    height, width = plane.pixels.shape
+    for row, col in product(range(0, height, shape[0]), range(0, width, shape[1])):
+        pixels = plane.pixels[row : row + shape[0], col : col + shape[1]]
+        if pixels.shape != shape:
+            padded = np.full(shape, fill, pixels.dtype)
+            padded[: pixels.shape[0], : pixels.shape[1]] = pixels
+            pixels = padded
+        yield (plane.row + row) // shape[0], (plane.col + col) // shape[1], np.ascontiguousarray(pixels)
+
+
+def _whole_tiles(sizes: tuple[int, ...], length: int, tile: int) -> tuple[int, ...] | int:
+    if sum(sizes) == length and all(size % tile == 0 for size in sizes[:-1]) and all(sizes):
+        return sizes
+    return tile * max(round(max(sizes) / tile), 1)
+
+
+def _encode_chunk(
+    layers: list[Layer], encode: Callable[[Plane], list[Encoded]], start: tuple[int, ...], *blocks: NDArray[Any]
+) -> list[Encoded]:
+    encoded = []
+    for index, (layer, block) in enumerate(zip(layers, blocks, strict=True)):
+        for place in np.ndindex(block.shape[:-2]):
+            date = tuple(first + step for first, step in zip(start, place, strict=False))
+            encoded += encode(Plane(index, date, start[-2], start[-1], layer.stored(block[place])))
+    return encoded

@@ -1,0 +1,188 @@
+"""Draws the bounded sample that a scene is fitted to.
+
+Only the scene's geometry and values decide what is drawn, never its chunks. The windows are computed apart from the
+graph that detects: reads shared with it would hold their chunks in memory until the fit was done.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice, product
+from math import ceil, gcd, prod, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge.execution import client_of_task, is_on_cluster, threads
+from bayesedge.scene import Array, Scene
+from bayesedge_core.blocks import Storage, convert
+
+_SIDE = 256
+_WINDOWS = 16
+_WHOLE_WINDOWS = 25  # A scene of no more windows is sampled whole.
+_DATES = 16
+_LEAST_WINDOWS_A_DATE = 4
+_ENOUGH_PIXELS = 512 * 512
+_AREA_WINDOWS = 4  # The search for data reads areas of this many windows a side, and keeps as many of each.
+_MOST_FOUND = 32
+_CORNER = 8
+
+Date = tuple[int, ...]
+Place = tuple[Date, int, int]
+"""A date, and the first row and column of a window."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Stored values shaped (band, row, column), and where they are masked."""
+
+    values: NDArray[Any]
+    missing: NDArray[np.bool_] | None
+
+    def cut(self, rows: slice, cols: slice) -> "Window":
+        return Window(self.values[:, rows, cols], None if self.missing is None else self.missing[:, rows, cols])
+
+    def copy(self) -> "Window":
+        return Window(self.values.copy(), None if self.missing is None else self.missing.copy())
+
+    def present(self, storage: Sequence[Storage]) -> NDArray[np.intp]:
+        """How many pixels of each band hold data."""
+        present = np.isfinite(self.values) if self.missing is None else np.isfinite(self.values) & ~self.missing
+        for band, each in enumerate(storage):
+            if each.nodata is not None:
+                present[band] &= self.values[band] != each.nodata
+        return np.array([np.count_nonzero(band) for band in present])
+
+
+def physical(windows: Sequence[Window], band: int, storage: Storage) -> NDArray[np.float64]:
+    """One band of the windows as (window, row, column), with NaN for gaps."""
+    shape = [max((window.values.shape[axis] for window in windows), default=1) for axis in (1, 2)]
+    sample = np.empty((len(windows), *shape))
+    for window, out in zip(windows, sample, strict=True):
+        height, width = window.values.shape[1:]
+        out[height:], out[:, width:] = np.nan, np.nan
+        convert(window.values[band], storage, out[:height])
+        if window.missing is not None:
+            np.copyto(out[:height, :width], np.nan, where=window.missing[band])
+    return sample
+
+
+class Sampler:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._height, self._width = scene.values.shape[-2:]
+        # A scene that is thinner than a window gets longer windows.
+        self._rows = min(self._height, _SIDE * max(_SIDE // self._width, 1))
+        self._cols = min(self._width, _SIDE * max(_SIDE // self._height, 1))
+        self._dates = _in_coordinate_order(scene)
+        self._sampled_dates = [self._dates[index] for index in _spread(len(self._dates), _DATES)]
+
+    def corners(self) -> list[Window]:
+        """A patch at each corner, or none if the scene is too small to have a collar."""
+        if min(self._height, self._width) < 2 * _CORNER:
+            return []
+        places = product(self._sampled_dates, (0, self._height - _CORNER), (0, self._width - _CORNER))
+        return self._read(list(places), _CORNER, _CORNER)
+
+    def windows(self, storage: Sequence[Storage]) -> list[Window]:
+        """Windows on a lattice and, if those hold too little data, more from wherever there is some."""
+        down, across = ceil(self._height / self._rows), ceil(self._width / self._cols)
+        if down * across * len(self._dates) <= _WHOLE_WINDOWS:
+            places: list[Place] = [(date, 0, 0) for date in self._dates]
+            wholes = self._read(places, self._height, self._width)
+            drawn = [window for pair in zip(places, wholes, strict=True) for _, window in self._split(*pair)]
+        else:
+            places = self._lattice()
+            drawn = self._read(places, self._rows, self._cols)
+            drawn += self._search(set(places), sum(window.present(storage) for window in drawn), storage)
+        if len(self._dates) > 1:
+            drawn.sort(key=lambda window: window.values.tobytes())  # so that the order of the dates cannot show
+        return drawn
+
+    def _lattice(self) -> list[Place]:
+        wanted = max(_WINDOWS // len(self._sampled_dates), _LEAST_WINDOWS_A_DATE)
+        down, across = self._height // self._rows, self._width // self._cols
+        rows = _spread(down, max(round(sqrt(wanted)), ceil(wanted / across)))
+        cols = _spread(across, ceil(wanted / len(rows)))
+        return [
+            (date, row * self._rows, col * self._cols) for date, row, col in product(self._sampled_dates, rows, cols)
+        ]
+
+    def _search(self, taken: set[Place], counts: Any, storage: Sequence[Storage]) -> list[Window]:
+        """Visit the whole scene if need be, since a sliver of data at a swath's edge must still be fitted."""
+        height, width = _AREA_WINDOWS * self._rows, _AREA_WINDOWS * self._cols
+        areas = self._scattered(height, width)
+        found: list[Window] = []
+        while (short := counts < _ENOUGH_PIXELS).any() and (batch := list(islice(areas, _AREA_WINDOWS))):
+            for place, area in zip(batch, self._read(batch, height, width), strict=True):
+                fresh = [(part.present(storage), part) for at, part in self._split(place, area) if at not in taken]
+                fresh.sort(key=lambda pair: -pair[0][short].sum())
+                for present, window in fresh[:_AREA_WINDOWS]:
+                    if present[short].any():
+                        found.append(window.copy())
+                        counts = counts + present
+            if len(found) >= _MOST_FOUND:
+                counts = np.where(counts > 0, _ENOUGH_PIXELS, 0)
+        return found
+
+    def _scattered(self, height: int, width: int) -> Iterator[Place]:
+        """Every area once, in an order whose first few already cover the scene."""
+        shape = (len(self._dates), ceil(self._height / height), ceil(self._width / width))
+        count = prod(shape)
+        stride = next(step for step in range(round(count * 0.618), 2 * count + 1) if gcd(step, count) == 1)
+        for index in range(count):
+            date, row, col = map(int, np.unravel_index(index * stride % count, shape))
+            yield self._dates[date], row * height, col * width
+
+    def _split(self, place: Place, area: Window) -> Iterator[tuple[Place, Window]]:
+        date, top, left = place
+        _, height, width = area.values.shape
+        for row, col in product(range(0, height, self._rows), range(0, width, self._cols)):
+            yield (date, top + row, left + col), area.cut(slice(row, row + self._rows), slice(col, col + self._cols))
+
+    def _read(self, places: Sequence[Place], height: int, width: int) -> list[Window]:
+        parts = [self._part(date, slice(row, row + height), slice(col, col + width)) for date, row, col in places]
+        if not isinstance(self._scene.values, np.ndarray):
+            parts = _computed(parts, is_on_cluster(self._scene.values) or is_on_cluster(self._scene.missing))
+        return [
+            Window(values, None if missing is None else np.broadcast_to(missing, values.shape))
+            for values, missing in parts
+        ]
+
+    def _part(self, date: Date, rows: slice, cols: slice) -> tuple[Array, Array | None]:
+        values, missing = self._scene.values, self._scene.missing
+        # Where a chunk spans the scene's width, as strips do, the windows of one row had better share its read.
+        if self._scene.window and not isinstance(values, np.ndarray) and values.numblocks[-1] > 1:
+            values, missing = self._scene.window(rows, cols)
+            rows = cols = slice(None)
+        if missing is not None:
+            own_date = [min(index, size - 1) for index, size in zip(date, missing.shape, strict=False)]
+            missing = missing[*own_date, :, rows, cols]
+        return values[*date, :, rows, cols], missing
+
+
+def _computed(parts: list[Any], on_cluster: bool) -> list[Any]:
+    import dask
+
+    if on_cluster:
+        with client_of_task() as client:
+            return list(dask.compute(*parts, scheduler=client))
+    # A pool of its own: this may run in a task that holds the last thread of the caller's.
+    with ThreadPoolExecutor(min(threads(), 4)) as pool:
+        return list(dask.compute(*parts, scheduler="threads", pool=pool, callbacks=[]))
+
+
+def _spread(count: int, wanted: int) -> list[int]:
+    """At most `wanted` of the indexes below `count`, evenly spaced."""
+    wanted = min(wanted, count)
+    return [(2 * index + 1) * count // (2 * wanted) for index in range(wanted)]
+
+
+def _in_coordinate_order(scene: Scene) -> list[Date]:
+    axes = []
+    for dim, size in zip(scene.dims[:-3], scene.values.shape, strict=False):
+        coord = scene.coords.get(dim)
+        is_ordered = coord is not None and coord.dtype.kind in "iufmM"
+        axes.append(np.argsort(np.asarray(coord), kind="stable").tolist() if is_ordered else range(size))
+    return list(product(*axes))
