@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,3 +24,12 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a small helper into the kernels that call it, so that their loops still vectorise."""
     return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    single = numba.float32
+    return single(single, single, single), lambda _, builder, __, operands: builder.fma(*operands)
+
+
+fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
+"""`a * b + c` in float32, rounded once on every processor. For kernels only."""

@@ -1,7 +1,7 @@
-"""Estimates the part of a band's model that the user left unset."""
+"""Estimate the settings that the user left unset, from a sample of one band."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Mapping, Set
+from dataclasses import fields, replace
 from math import sqrt
 from typing import Any
 
@@ -9,25 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge_core.model import BandModel
+from bayesedge_core.window import posterior
 
 
-def estimate(sample: NDArray[np.float64], given: Mapping[str, Any], needs: frozenset[str]) -> BandModel:
+def estimate(sample: NDArray[np.float64], given: Mapping[str, Any], needs: Set[str]) -> BandModel:
     """Complete `given` from (window, row, column) values with NaN gaps."""
+    known = {field.name: given[field.name] for field in fields(BandModel) if field.name in given}
     values = sample[np.isfinite(sample)]
-    mean = float(values.mean()) if values.size else 0.0
-    total = (float(values.var()) if values.size else 0.0) or 1.0
-    cross = np.abs(np.diff(np.diff(sample, axis=1), axis=2)) / 2
-    cross = cross[cross > 0]
-    noise = (float(np.median(cross)) / 0.6745) ** 2 if cross.size > values.size / 4 else total * 1e-6
-    noise = max(noise, given.get("noise_floor", 0.0))
-    signal = given.get("signal_variance", max(total - noise, total / 100))
-    noise = given.get("noise_variance", signal / given["snr"] if "snr" in given else noise)
-    found: dict[str, Any] = {
-        "mean": mean,
-        "signal_variance": signal,
-        "noise_variance": noise,
-        "signal_rho": (0.9, 0.9),
-        "noise_rho": (0.0, 0.0),
-        "delta": 2.5 * sqrt(noise),
-    }
-    return BandModel(**found | {field.name: given[field.name] for field in fields(BandModel) if field.name in given})
+    mean, variance = (float(values.mean()), float(values.var()) or 1.0) if values.size else (0.0, 1.0)
+    across = np.diff(sample, axis=2)
+    steps = np.abs(np.diff(across, axis=1)) / 2
+    steps = steps[steps > 0]
+    noise = max(float(np.median(steps) / 0.6745) ** 2 if steps.size else 1e-6 * variance, given.get("noise_floor", 0))
+    signal = given.get("signal_variance", max(variance - noise, 1e-3 * variance))
+    noise = signal / given["snr"] if "snr" in given else noise
+    model = replace(BandModel(mean, signal, noise, (0.95, 0.95), (0.0, 0.0), 0.0), **known)
+    return replace(model, delta=given.get("delta", 2.5 * posterior.contrasts(model)[0].gain * sqrt(noise)))

@@ -1,0 +1,94 @@
+"""The loops over pixels. None branches on a value or looks one up, so all of them vectorise."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge_core.compiled import inlined, kernel
+from bayesedge_core.labels import HORIZONTAL, NO_EDGE, NORTH_WEST, NOT_EVALUATED, SOUTH_WEST, VERTICAL
+from bayesedge_core.window.scores import Curve, along, probability_of
+
+Floats = NDArray[np.float32]
+Labels = NDArray[np.uint8]
+
+_ZERO, _NAN, _ABSENT = np.float32([0, np.nan, -np.inf])
+# Whole-number images tie exactly. Scores closer than this go to the lower label, so that rounding does not choose.
+_TIE = np.float32(2e-4)
+
+
+class Taps(NamedTuple):
+    """What turns 2H, 2V and 2D into each test's u. The first three are test 1's."""
+
+    corner_h: np.float32
+    corner_v: np.float32
+    corner_d: np.float32
+    horizontal: np.float32
+    vertical: np.float32
+    southern: np.float32  # 1, or 0 when tests 3 and 4 are left out
+
+
+class Tests(NamedTuple):
+    """One band's table."""
+
+    taps: Taps
+    corner: Curve
+    horizontal: Curve
+    vertical: Curve
+
+
+@inlined
+def differences(north: Floats, south: Floats, col: int) -> tuple[np.float32, np.float32, np.float32]:
+    """2H, 2V and 2D."""
+    west, east = north[col] - south[col], north[col + 1] - south[col + 1]
+    return west + east, (north[col] - north[col + 1]) + (south[col] - south[col + 1]), west - east
+
+
+@inlined
+def _greater(a: np.float32, b: np.float32) -> np.float32:
+    return a if a > b else b
+
+
+@kernel
+def strongest(values: Floats, tests: Tests, scores: Floats, labels: Labels) -> None:
+    """The score and the label of each window's most probable test. A missing value gives a NaN score."""
+    taps, corner, horizontal, vertical = tests
+    for row in range(scores.shape[0]):
+        north, south, score, label = values[row], values[row + 1], scores[row], labels[row]
+        for col in range(score.size):
+            h, v, d = differences(north, south, col)
+            # Tests 1 and 2 are |a ± northern|, and tests 3 and 4 are |a ± southern|.
+            a, b, c = h * taps.corner_h, v * taps.corner_v, d * taps.corner_d
+            northern, southern = b + c, (c - b) * taps.southern
+            is_southern = abs(southern) > abs(northern) + _TIE
+            rest = southern if is_southern else northern
+            which = np.int32(SOUTH_WEST if is_southern else NORTH_WEST)
+            which = np.int32(which + (abs(a - rest) > abs(a + rest) + _TIE))
+            best = along(corner, abs(a) + _greater(abs(northern), abs(southern)))
+            other = along(horizontal, abs(h) * taps.horizontal)
+            which = np.int32(HORIZONTAL) if other > best + _TIE else which
+            best = _greater(other, best)
+            other = along(vertical, abs(v) * taps.vertical)
+            label[col] = np.int32(VERTICAL) if other > best + _TIE else which
+            score[col] = _greater(other, best)
+
+
+@kernel
+def pool(scores: Floats, labels: Labels, best_scores: Floats, best_labels: Labels) -> None:
+    """Keep the greater score that is present, and of equal ones the lower label, whatever their order."""
+    for at in range(scores.size):
+        score, best, label, held = scores[at], best_scores[at], labels[at], best_labels[at]
+        better = (score > best) | (best != best) | ((score == best) & (label < held))
+        best_scores[at] = score if better else best
+        best_labels[at] = label if better else held
+
+
+@kernel
+def conclude(scores: Floats, labels: Labels, cut: np.float32, below: np.float32, above: np.float32) -> None:
+    """Apply Eq. 8, and turn scores into probabilities that rounding leaves on their own side of its threshold."""
+    for at in range(scores.size):
+        score, label = scores[at], labels[at]
+        probability = probability_of(score)
+        passed = score > cut
+        scores[at] = _greater(above, probability) if passed else (below if probability > below else probability)
+        labels[at] = label if passed else np.uint8(NO_EDGE if score == score else NOT_EVALUATED)

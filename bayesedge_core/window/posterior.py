@@ -1,0 +1,67 @@
+"""The Gaussian posterior of the contrasts in a 2x2 window (nw, ne, sw, se).
+
+    H = (nw + ne - sw - se) / 2    V = (nw - ne + sw - se) / 2    D = (nw - ne - sw + se) / 2
+
+The covariances of Eq. 10 and 11 are diagonal in these and the window's sum, so each is estimated alone. Tests 5 and 6
+are on H and V, and tests 1 to 4 are on 2/3 (±H ±V ±D).
+"""
+
+from dataclasses import dataclass
+from math import sqrt
+
+from bayesedge_core.model import BandModel
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A contrast of the signal is normal, with mean `gain` times the observed one and standard deviation `spread`."""
+
+    gain: float
+    spread: float
+
+    @classmethod
+    def of(cls, signal_variance: float, noise_variance: float) -> "Posterior":
+        gain = signal_variance / (signal_variance + noise_variance)
+        return cls(gain, sqrt(gain) * sqrt(noise_variance))
+
+
+@dataclass(frozen=True)
+class CornerPosterior:
+    """The same for test 1, whose mean weighs the observed H, V and D. Tests 2 to 4 differ only in signs."""
+
+    gains: tuple[float, float, float]
+    spread: float
+
+
+def variances(variance: float, rho: tuple[float, float], spacing: int = 1) -> tuple[float, float, float]:
+    """The variances of H, V and D in a field that follows Eq. 1."""
+    across, down = rho
+    # Along a line between repeated pixels the window holds two of the band's own, so nothing is averaged along it.
+    along_row, along_column = (1 + across, 1 + down) if spacing == 1 else (2.0, 2.0)
+    return (
+        variance * along_row * (1 - down),
+        variance * (1 - across) * along_column,
+        variance * (1 - across) * (1 - down),
+    )
+
+
+def contrasts(band: BandModel) -> tuple[Posterior, ...]:
+    """The posteriors of H, V and D."""
+    signal = variances(band.signal_variance, band.signal_rho, band.spacing)
+    noise = variances(band.noise_variance, band.noise_rho, band.spacing)
+    return tuple(map(Posterior.of, signal, noise))
+
+
+def corner_given_pixels(band: BandModel) -> CornerPosterior:
+    """Section IV: all four pixels are observed."""
+    h, v, d = contrasts(band)
+    spread = sqrt(h.spread**2 + v.spread**2 + d.spread**2)
+    return CornerPosterior((2 / 3 * h.gain, 2 / 3 * v.gain, 2 / 3 * d.gain), 2 / 3 * spread)
+
+
+def corner_given_means(band: BandModel) -> CornerPosterior:
+    """Section V: the corner and the mean of the other three are observed, and only their difference tells."""
+    signal = variances(band.signal_variance, band.signal_rho, band.spacing)
+    noise = variances(band.noise_variance, band.noise_rho, band.spacing)
+    total = Posterior.of(sum(signal), sum(noise))
+    return CornerPosterior((2 / 3 * total.gain,) * 3, 2 / 3 * total.spread)
