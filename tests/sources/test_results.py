@@ -105,6 +105,12 @@ def test_opening_first_changes_nothing(sources, kind, sensor):
     assert 0.02 < direct.label.isin(range(1, 8)).mean() < 0.3
 
 
+def test_a_scale_is_applied_once_whatever_is_done_to_an_opened_scene(sources):
+    scene = bayesedge.open_scene(sources["counts"], sensor="sentinel2")
+    means = [bayesedge.fit(each, sensor="sentinel2").mean for each in (scene, scene * 1e-4, scene.where(scene > 0))]
+    assert means == pytest.approx([scene.where(scene > 0).mean().compute().item() / 1e4] * 3, rel=0.05)
+
+
 def test_clouds_make_no_edges(tmp_path):
     cloud = doubled(np.isin(classes(), [0, 3, 9]))
     band = np.where(cloud, 9000, np.random.default_rng(0).normal(2000, 30, cloud.shape)).astype(np.uint16)

@@ -3,6 +3,7 @@
 import pytest
 import xarray as xr
 
+from bayesedge_core.errors import SettingsError
 from tests.sources.builders import fields, save, scene_of
 
 MINE = {"extends": "sentinel2", "scale": 0.5, "nodata": 9}
@@ -32,6 +33,11 @@ def test_the_user_beats_the_source_and_the_source_a_shipped_sensor(dtype, attrs,
     band = band_of(dtype, attrs, sensor, **settings)
     assert (band.storage.scale, band.storage.offset, band.storage.nodata) == expected
     assert band.counts is None
+
+
+def test_a_scale_for_a_band_that_is_not_there_is_refused():
+    with pytest.raises(SettingsError, match="scale is given for band rde"):
+        band_of("uint16", {}, None, scale={"rde": 2})
 
 
 def test_floats_are_left_to_the_fit_unless_xarray_has_scaled_them():

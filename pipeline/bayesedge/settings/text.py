@@ -25,6 +25,11 @@ _SCALARS = {
     "float": rf"(?![-+]?\d+$){_NUMBER}|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)",
     "merge": r"<<",
 }
+_STRAYS = {
+    "\t": "YAML does not allow a tab here; use spaces",
+    "\N{NO-BREAK SPACE}": "there is a no-break space on or above this line; use a plain one",
+    "```": "remove the ``` fence",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -54,9 +59,11 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise SettingsError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB for a settings file.")
     content = _load(text, str(path))
-    if not isinstance(content, dict | None):
+    if content is None:
+        raise SettingsError(f"{path} is empty. The command that was to write it may have failed.")
+    if not isinstance(content, dict):
         raise SettingsError(f"{path} must hold lines of the form `name: value`, with a space after the colon.")
-    return content or {}
+    return content
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -81,7 +88,7 @@ def _load(text: bytes | str, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = " ".join(filter(None, [error.problem, error.context]))
+        cause = _stray_character(text, error) or " ".join(filter(None, [error.problem, error.context]))
         raise SettingsError(f"{origin}{line}: {redact(cause)}.") from None
     except yaml.YAMLError:
         raise SettingsError(f"{origin} is not text that YAML allows. Save it as UTF-8.") from None
@@ -89,6 +96,16 @@ def _load(text: bytes | str, origin: str) -> Any:
         raise
     except (ValueError, KeyError, AttributeError) as error:  # As PyYAML reports a value that belies its !!tag.
         raise SettingsError(f"{origin}: a value does not fit its tag ({redact(error)}).") from None
+
+
+def _stray_character(text: bytes | str, error: yaml.MarkedYAMLError) -> str | None:
+    """The advice for a character on or just above the failing line that is hard to see, or came with a paste."""
+    line = error.problem_mark.line if error.problem_mark else 0
+    near = "\n".join(
+        (text if isinstance(text, str) else text.decode(errors="replace")).split("\n")[max(line - 1, 0) : line + 1]
+    )
+    is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
+    return next((advice for stray, advice in _STRAYS.items() if is_syntax and stray in near), None)
 
 
 def _check_size(text: bytes | str, origin: str) -> None:

@@ -20,7 +20,7 @@ from bayesedge.sources.masks import Mask, classified, clouded, grown
 from bayesedge.sources.naming import Catalogue
 from bayesedge.sources.offer import Layer, Offer, Raster, Window, check_size
 from bayesedge.sources.placing import Placement, covered
-from bayesedge.sources.storage import weigh
+from bayesedge.sources.storage import check_band_names, weigh
 from bayesedge.sources.tiles import chunks_by_axis, default_side, is_lazy, lazy, within
 from bayesedge_core.errors import SettingsError
 
@@ -99,6 +99,7 @@ class Assembly:
     def bands(self) -> tuple[Band, ...]:
         catalogue = Catalogue(self.settings, self.offer.product)
         dtypes = [part.dtype for part in self._parts for _ in range(part.shape[-3])]
+        check_band_names(self.settings, self.offer.layers, self.layers)
         bands = []
         for layer, dtype in zip(self.layers, dtypes, strict=True):
             band = weigh(layer, dtype, self.settings, catalogue.band(layer), self.offer.product)

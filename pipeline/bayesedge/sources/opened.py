@@ -25,9 +25,14 @@ def as_data_array(assembly: Assembly) -> xr.DataArray:
         attrs[FILES] = tuple(map(redact, files))
     if settings.bands or len(bands) < len(offer.layers) or offer.kind in ("chosen", "opened"):
         attrs[CHOSEN] = 1
+    # A scale that the fit has yet to rule on is kept if the source declared it. The sensor's will be found again.
+    storage = [
+        band.counts if band.counts and layer.declared.has_scale else band.storage
+        for band, layer in zip(bands, assembly.layers, strict=True)
+    ]
     terms = {
-        SCALE: [band.storage.scale for band in bands],
-        OFFSET: [band.storage.offset for band in bands],
+        SCALE: [each.scale for each in storage],
+        OFFSET: [each.offset for each in storage],
         NODATA: [_nodata(band) for band in bands],
     }
     # What differs between bands must be a coordinate, to stay with its band.

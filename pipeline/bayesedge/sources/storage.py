@@ -1,5 +1,6 @@
 """Weighs what the settings, the source and the sensor each say of a band's stored numbers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import isnan
 from typing import Any
@@ -9,43 +10,63 @@ import numpy as np
 from bayesedge.scene import Band
 from bayesedge.settings import Settings
 from bayesedge.settings.source import NONE, Calibration, KnownBand
+from bayesedge.sources.choice import listing
 from bayesedge.sources.naming import matches, share_name
 from bayesedge.sources.offer import Layer
 from bayesedge_core.blocks import Storage
+from bayesedge_core.errors import SettingsError
+
+_MANY_LEVELS = 512
 
 
 def weigh(layer: Layer, dtype: np.dtype[Any], settings: Settings, known: KnownBand | None, product: str) -> Band:
     """The user's word comes first, then the source's, then a shipped sensor's."""
     declared = layer.declared
-    nodata = _of_band(settings.nodata, layer)
-    if nodata is None or ("nodata" in settings.shipped and declared.nodata is not None):
-        nodata = declared.nodata
-    is_settled = nodata is not None
-    if nodata == NONE or (nodata is not None and isnan(nodata)):
-        nodata = None
-    elif nodata is not None and dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            nodata = float(dtype.type(nodata))  # As the band holds it, even once stacked with wider ones.
-
-    terms = {
-        key: value for key in ("scale", "offset") if (value := _of_band(getattr(settings, key), layer)) is not None
-    }
+    nodata, is_settled = _nodata(layer, dtype, settings)
+    given = {key: _of_band(getattr(settings, key), layer) for key in ("scale", "offset")}
+    terms = {key: value for key, value in given.items() if value is not None}
     direct = {key: value for key, value in terms.items() if key in settings.direct}
     own = {key: value for key, value in terms.items() if key not in settings.shipped}
-    plain = replace(Storage(declared.scale, declared.offset, nodata, settings.radiometry), **direct)
-    counts = replace(plain, **own)
-    if not declared.has_scale and _could_hold_counts(dtype, settings):
+    physical = replace(Storage(nodata=nodata, radiometry=settings.radiometry), **direct)
+    stated = replace(physical, **{"scale": declared.scale, "offset": declared.offset, **own})
+    counts = stated
+    # Eight bits, as in a true-colour picture, cannot be the counts of a sensor that has thousands of levels.
+    if not declared.has_scale and (dtype.itemsize > 1 or not _has_many_levels(settings.scale, settings)):
         calibration = _calibration(settings, known, product)
-        counts = replace(plain, **{**terms, **(calibration.model_dump() if calibration else {}), **own})
+        counts = replace(stated, **{**terms, **(calibration.model_dump() if calibration else {}), **own})
 
     band = Band(layer.name, counts, layer.aliases, is_settled)
     if declared.is_decoded:
-        return replace(band, storage=plain)
-    if dtype.kind in "iu" or declared.has_scale or counts == plain:
+        return replace(band, storage=physical)
+    if dtype.kind in "iu" or counts == physical:
         return band
-    if "scale" in direct or settings.physical_range is None:
-        return replace(band, storage=replace(plain, **own))
-    return replace(band, storage=plain, counts=counts, physical_range=settings.physical_range)
+    # Arithmetic in xarray keeps attributes, so those of floats may tell of a scale that the user has applied since.
+    may_be_stale = not layer.raster.locations and _has_many_levels(declared.scale, settings)
+    if "scale" in direct or settings.physical_range is None or (declared.has_scale and not may_be_stale):
+        return replace(band, storage=stated)
+    return replace(band, storage=physical, counts=counts, physical_range=settings.physical_range)
+
+
+def check_band_names(settings: Settings, offered: Sequence[Layer], chosen: Sequence[Layer]) -> None:
+    """A band that is named directly and is not there is a slip, which would leave the right one unscaled."""
+    names = [name for layer in (*offered, *chosen) for name in layer.names]
+    for key in sorted(settings.direct & {"scale", "offset", "nodata"}):
+        by_band = getattr(settings, key)
+        for band in by_band if isinstance(by_band, dict) else ():
+            if not share_name([band], names):
+                raise SettingsError(f"{key} is given for band {band}, but the scene has {listing(chosen)}.")
+
+
+def _nodata(layer: Layer, dtype: np.dtype[Any], settings: Settings) -> tuple[float | None, bool]:
+    """The number that stands for a gap, and whether anyone has said if there is one."""
+    nodata = _of_band(settings.nodata, layer)
+    if nodata is None or ("nodata" in settings.shipped and layer.declared.nodata is not None):
+        nodata = layer.declared.nodata
+    if nodata is None or nodata == NONE or isnan(nodata):
+        return None, nodata is not None
+    with np.errstate(over="ignore"):
+        # As the band holds it, even once it is stacked with wider ones.
+        return float(dtype.type(nodata)) if dtype.kind == "f" else nodata, True
 
 
 def _of_band(setting: Any, layer: Layer) -> Any:
@@ -54,11 +75,9 @@ def _of_band(setting: Any, layer: Layer) -> Any:
     return next((setting[key] for name in layer.names for key in setting if share_name([key], [name])), None)
 
 
-def _could_hold_counts(dtype: np.dtype[Any], settings: Settings) -> bool:
-    """Eight bits, as in a true-colour picture, cannot be the counts of a sensor that has thousands of levels."""
-    if dtype.itemsize > 1 or settings.physical_range is None or not isinstance(settings.scale, float):
-        return True
-    return (settings.physical_range[1] - settings.physical_range[0]) / abs(settings.scale) < 512
+def _has_many_levels(scale: Any, settings: Settings) -> bool:
+    ends = settings.physical_range
+    return ends is not None and isinstance(scale, float) and ends[1] - ends[0] > _MANY_LEVELS * abs(scale)
 
 
 def _calibration(settings: Settings, known: KnownBand | None, product: str) -> Calibration | None:
