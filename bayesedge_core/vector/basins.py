@@ -19,8 +19,9 @@ OUTSIDE = -1
 _REACH = 8  # An edge pixel raises the ground this far around it, which bridges gaps twice as wide.
 HALO = _REACH + 2  # A tile also labels a row and a column of its neighbours', and each looks at the pixel beyond.
 _BLURS = 4  # Averagings of neighbours: a Gaussian of one pixel, which gives a flat-topped band a crest.
-_FLOOR = 0.1 * CERTAIN  # Lower probabilities are flat, or every ripple in a field would be a basin.
+_FLOOR = 0.05 * CERTAIN  # Lower probabilities are flat, or every ripple in a field would be a basin.
 _SLOPE = 0.02 * CERTAIN  # What a pixel of distance from the nearest edge is worth.
+_FLANK = 3.5  # This close to an edge pixel, the probability of a pixel that is not one speaks of that edge.
 _FLAT, _EAST, _SOUTH, _WEST, _NORTH, _VOID = range(6)
 
 
@@ -33,6 +34,8 @@ class Borders(NamedTuple):
     """In sides of pixels."""
     total: NDArray[Any]
     """The sum of the levels of probability along it."""
+    evidence: NDArray[Any]
+    """The same without the flanks of other boundaries, which a false border crosses at both its ends."""
 
     def between(self, owner: NDArray[Any]) -> "Borders":
         """The borders that are left when each basin becomes part of its owner."""
@@ -43,9 +46,14 @@ class Borders(NamedTuple):
         order = np.argsort(pairs)
         pairs = pairs[order]
         starts = np.flatnonzero(np.diff(pairs, prepend=-1))
-        length, total = (np.add.reduceat(part[apart][order], starts, dtype=np.int64) for part in self[2:])
+        order = np.flatnonzero(apart)[order]
+        sums = [_narrowed(np.add.reduceat(part[order], starts, dtype=np.int64)) for part in self[2:]]
         pairs = pairs[starts]
-        return Borders((pairs >> 32).astype(np.int32), pairs.astype(np.int32), length, total)
+        return Borders((pairs >> 32).astype(np.int32), pairs.astype(np.int32), *sums)
+
+
+def _narrowed(sums: NDArray[np.int64]) -> NDArray[Any]:
+    return sums.astype(np.int32) if sums.max(initial=0) < 2**31 else sums
 
 
 class Marks(NamedTuple):
@@ -104,6 +112,17 @@ def _drains(height: NDArray[np.float32]) -> NDArray[np.uint8]:
             for side in range(4):
                 if around[side] < lowest:
                     lowest, drain = around[side], _EAST + side
+            # A valley that runs on diagonally is no basin: the pixel joins the lower of the two on the way, which goes on.
+            corners = (
+                height[row + 1, col + 1],
+                height[row + 1, col - 1],
+                height[row - 1, col - 1],
+                height[row - 1, col + 1],
+            )
+            for side in range(4 if drain == _FLAT else 0):
+                way = (side + 1) % 4 if around[(side + 1) % 4] < around[side] else side
+                if corners[side] < lowest and around[way] == around[way]:
+                    lowest, drain = corners[side], _EAST + way
             drains[row - 1, col - 1] = drain
     return drains
 
@@ -123,7 +142,9 @@ def _label(drains: NDArray[np.uint8], width: int) -> NDArray[np.int32]:
     for pixel in range(drains.size):
         parent[pixel] = pixel
         for other, there, back in ((pixel - 1 if pixel % width else -1, _WEST, _EAST), (pixel - width, _NORTH, _SOUTH)):
-            if other >= 0 and (drains[pixel] == there or drains[other] == back or drains[pixel] == drains[other] == _FLAT):
+            if other >= 0 and (
+                drains[pixel] == there or drains[other] == back or drains[pixel] == drains[other] == _FLAT
+            ):
                 one, two = _root(parent, pixel), _root(parent, other)
                 parent[max(one, two)] = min(one, two)
     count = 0
@@ -138,27 +159,31 @@ def _label(drains: NDArray[np.uint8], width: int) -> NDArray[np.int32]:
     return parent
 
 
-def _cracks(basin: NDArray[np.int32], level: NDArray[np.uint8], offset: float) -> Borders:
-    """The tile's own pixels whose eastern neighbour lies in another basin. `level` starts one row before `basin`."""
+def _cracks(basin: NDArray[np.int32], layers: list[NDArray[np.uint8]], offset: float) -> Borders:
+    """The tile's own pixels whose eastern neighbour lies in another basin. `layers` start one pixel before `basin`."""
     west, east = basin[:-1, :-1], basin[:-1, 1:]
     rows, cols = np.nonzero((west != east) & (west != OUTSIDE) & (east != OUTSIDE))
-    # The two results nearest to the side between them: those at its ends if results lie on corners, else those beside it.
-    other = level[rows, cols] if offset else level[rows + 1, cols + 1]
-    return Borders(west[rows, cols], east[rows, cols], np.ones(rows.size, np.uint8), np.maximum(level[rows + 1, cols], other))
+    # The two results nearest to the side between them: at its ends if results lie on corners, and else beside it.
+    own, other = (rows + 1, cols + 1), (rows, cols + 1) if offset else (rows + 1, cols + 2)
+    levels = [np.maximum(layer[own], layer[other]) for layer in layers]
+    return Borders(west[rows, cols], east[rows, cols], np.ones(rows.size, np.uint8), *levels)
 
 
 def basins(tile: Tile) -> Basins:
-    level = tile.level
+    level, edge = tile.level, tile.edge
     void = level == NOT_EVALUATED
     level[void] = 0
-    height = np.maximum(_blurred(level, tile.offset), _FLOOR) - _SLOPE * _distance(tile.edge, tile.offset)
-    height[void[_REACH:-_REACH, _REACH:-_REACH]] = np.nan
-    drains = _drains(np.ascontiguousarray(height[1:, 1:]))
+    near = np.s_[_REACH + 1 : -_REACH, _REACH + 1 : -_REACH]  # From one pixel before the tile's own to two after.
+    distance = _distance(edge, tile.offset)[1:, 1:]
+    height = np.maximum(_blurred(level, tile.offset)[1:, 1:], _FLOOR) - _SLOPE * distance
+    height[void[near]] = np.nan
+    drains = _drains(np.ascontiguousarray(height))
     basin = _label(drains.ravel(), drains.shape[1]).reshape(drains.shape)
     size = int(basin.max()) + 1
 
-    eastward = _cracks(basin, level[HALO - 1 :, HALO:], tile.offset)
-    southward = _cracks(basin.T, level.T[HALO - 1 :, HALO:], tile.offset)
+    layers = [level[near], level[near] * (edge[near] | (distance >= _FLANK))]
+    eastward = _cracks(basin, layers, tile.offset)
+    southward = _cracks(basin.T, [layer.T for layer in layers], tile.offset)
     cracks = Borders(*map(np.concatenate, zip(eastward, southward, strict=True)))
 
     def marks(chosen: NDArray[np.bool_]) -> Marks:

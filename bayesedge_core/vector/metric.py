@@ -56,13 +56,20 @@ def lengths(
 
 
 @kernel
-def run_areas(metric: Metric, starts: NDArray[np.int64], shape: tuple[int, int]) -> NDArray[np.float64]:
-    """The area of each run of pixels. A run lies in one row, and ends where the next starts in the flattened scene."""
+def areas(
+    metric: Metric, starts: NDArray[np.int64], region: NDArray[np.int32], size: int, shape: tuple[int, int]
+) -> NDArray[np.float64]:
+    """The area of each region. A run of pixels lies in one row, and ends where the next starts in the flattened scene."""
     height, width = shape
-    areas = np.zeros(starts.size)
+    total = np.zeros(size)
     for run in range(starts.size):
-        row, first = divmod(starts[run], width)
-        stop = starts[run + 1] if run + 1 < starts.size else height * width
-        for col in range(first, first + stop - starts[run]):
-            areas[run] += term(metric, 3, col + 0.5, row + 0.5)
-    return areas
+        if region[run] >= 0:
+            row, first = divmod(starts[run], width)
+            stop = starts[run + 1] if run + 1 < starts.size else height * width
+            area = total[region[run]]
+            for col in range(
+                first, first + stop - starts[run]
+            ):  # Pixel by pixel, so it is no matter where runs are cut.
+                area += term(metric, 3, col + 0.5, row + 0.5)
+            total[region[run]] = area
+    return total

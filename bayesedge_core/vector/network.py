@@ -145,7 +145,9 @@ class Network:
                 return paths
             first, last = paths.ends
             _, pair, count = np.unique(first * len(self.points) + last, return_inverse=True, return_counts=True)
-            spare = short & ((self._degree(first) == 1) | (self._degree(last) == 1) | (first == last) | (count[pair] > 1))
+            spare = short & (
+                (self._degree(first) == 1) | (self._degree(last) == 1) | (first == last) | (count[pair] > 1)
+            )
             self._erase(paths, spare if spare.any() else short, length)
 
     def probability(self, paths: Paths) -> NDArray[np.float64]:
@@ -171,6 +173,8 @@ class Network:
 
 def _means(values: NDArray[Any], paths: Paths) -> NDArray[np.float64]:
     known = ~np.isnan(values)
-    totals, counts = (np.add.reduceat(part, paths.starts[:-1], dtype=float) for part in (np.where(known, values, 0), known))
+    totals, counts = (
+        np.add.reduceat(part, paths.starts[:-1], dtype=float) for part in (np.where(known, values, 0), known)
+    )
     means: NDArray[np.float64] = totals / np.where(counts, counts, np.nan)
     return means

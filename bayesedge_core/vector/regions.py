@@ -1,5 +1,6 @@
 """The basins of all tiles, joined across the tiles' rims and then across every border that is too weak to be a boundary."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesedge_core.vector.basins import OUTSIDE, Basins, Borders, Marks
-from bayesedge_core.vector.metric import Metric, run_areas
+from bayesedge_core.vector.metric import Metric, areas
 from bayesedge_core.vector.tile import CERTAIN, gather
 
 _RUNGS = 12  # The weakest borders go first, in this many steps, so that each later one is judged on its whole length.
@@ -21,35 +22,31 @@ def _groups(size: int, first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.
     return groups
 
 
-def _renamed(runs: Marks, owner: NDArray[np.int32], width: int) -> Marks:
-    """Give each run to its basin's owner, and join those in a row that then match."""
-    basin = np.append(owner, np.int32(OUTSIDE))[runs.basin]
-    starts = runs.place % width == 0
-    starts[1:] |= basin[1:] != basin[:-1]
-    return Marks(runs.place[starts], basin[starts])
-
-
-def _stitch(tiles: list[Basins], width: int) -> tuple[int, Marks, Borders]:
+def _stitch(tiles: list[Basins]) -> tuple[int, Marks, Borders]:
     """The scene's basins, numbered in the order in which its rows meet them."""
-    size = 0
-    for tile in tiles:
-        tile.runs.basin[tile.runs.basin != OUTSIDE] += size
-        for numbers in (tile.rim.basin, tile.borders.first, tile.borders.second):
-            numbers += size
-        size += tile.size
-    run_tables, rims, border_tables = ([tile[part] for tile in tiles] for part in (1, 2, 3))
-    tiles.clear()
-    place, basin = gather(rims)
+    firsts = np.cumsum([0, *(tile.size for tile in tiles)])
+    spans = [slice(*pair) for pair in pairwise(firsts)]
+    place, basin = gather(
+        [(tile.rim.place, tile.rim.basin + span.start) for tile, span in zip(tiles, spans, strict=True)]
+    )
     shared = place[1:] == place[:-1]
-    owner = _groups(size, basin[1:][shared], basin[:-1][shared])
-    runs = _renamed(Marks(*gather(run_tables)), owner, width)
+    owner = _groups(firsts[-1], basin[1:][shared], basin[:-1][shared])
 
     size = int(owner.max(initial=OUTSIDE)) + 1
     first_place = np.full(size + 1, np.iinfo(np.int64).max)
-    np.minimum.at(first_place, runs.basin, runs.place)
-    rank = np.argsort(np.argsort(first_place[:-1])).astype(np.int32)
-    borders = Borders(*gather([table.between(rank[owner]) for table in border_tables]))
-    return size, _renamed(runs, rank, width), borders
+    for tile, span in zip(tiles, spans, strict=True):
+        np.minimum.at(first_place, _renamed(tile.runs.basin, owner[span]), tile.runs.place)
+    number = np.argsort(np.argsort(first_place[:-1])).astype(np.int32)[owner]
+    for tile, span in zip(tiles, spans, strict=True):
+        for basins in (tile.runs.basin, tile.borders.first, tile.borders.second):
+            basins[:] = _renamed(basins, number[span])
+    runs, borders = [tile.runs for tile in tiles], [tile.borders for tile in tiles]
+    tiles.clear()
+    return size, Marks(*gather(runs)), Borders(*map(np.concatenate, zip(*borders, strict=True)))
+
+
+def _renamed(basins: NDArray[np.int32], owner: NDArray[np.int32]) -> NDArray[np.int32]:
+    return np.append(owner, np.int32(OUTSIDE))[basins]
 
 
 class Regions:
@@ -57,28 +54,31 @@ class Regions:
 
     def __init__(self, tiles: list[Basins], shape: tuple[int, int], metric: Metric) -> None:
         """It empties `tiles`, so that they are not held twice."""
-        self._width = shape[1]
-        size, self._runs, borders = _stitch(tiles, self._width)
-        self._owner = np.arange(size, dtype=np.int32)
-        self._borders = borders.between(self._owner)
-        self.area = np.bincount(self._runs.basin + 1, run_areas(metric, self._runs.place, shape), size + 1)[1:]
+        self._shape = shape
+        size, self._runs, borders = _stitch(tiles)
+        self.owner = np.arange(size, dtype=np.int32)
+        """For each region as they were at the last call of `runs`, the one that it is part of now."""
+        self.borders = borders.between(self.owner)
+        self.area = areas(metric, *self._runs, size, shape)
 
     def merge(self, threshold: float, least_area: float) -> None:
-        """Merge until every border's mean probability reaches the threshold and every region has the least area.
+        """Merge until every border's mean evidence reaches the threshold and every region has the least area.
 
         A small region with no neighbour stays.
         """
         level = threshold * CERTAIN
         for rung in range(1, _RUNGS):
-            borders = self._borders
-            self._dissolve(borders.total + _DOUBT * level < (borders.length + _DOUBT) * level * rung / _RUNGS)
-        while self._dissolve(self._borders.total < self._borders.length * level) or self.absorb(self.area < least_area):
+            borders = self.borders
+            self._dissolve(borders.evidence + _DOUBT * level < (borders.length + _DOUBT) * level * rung / _RUNGS)
+        while self._dissolve(self.borders.evidence < self.borders.length * level) or self._absorb(
+            self.area < least_area
+        ):
             pass
 
-    def absorb(self, small: NDArray[np.bool_]) -> bool:
+    def _absorb(self, small: NDArray[np.bool_]) -> bool:
         """Give each small region to the neighbour beyond its weakest border, and say whether any had a neighbour."""
-        borders = self._borders
-        order = np.lexsort((-borders.length, borders.total / borders.length))
+        borders = self.borders
+        order = np.lexsort((-borders.length, borders.evidence / borders.length))
         weakest = np.full(small.size, order.size)
         for side in (borders.first, borders.second):
             np.minimum.at(weakest, side[order], np.arange(order.size))
@@ -88,21 +88,31 @@ class Regions:
 
     def runs(self) -> Marks:
         """The first pixel and the region of each stretch of a row that lies in one region."""
-        self._runs = _renamed(self._runs, self._owner, self._width)
-        self._owner = np.arange(self.area.size, dtype=np.int32)
+        height, width = self._shape
+        place, region = self._runs.place, _renamed(self._runs.basin, self.owner)
+        starts = np.append(True, region[1:] != region[:-1])
+        starts[np.searchsorted(place, np.arange(height) * width)] = True
+        self._runs = Marks(place[starts], region[starts])
+        self.owner = np.arange(self.area.size, dtype=np.int32)
         return self._runs
 
     def probability(self) -> NDArray[np.float64]:
         """The mean along each region's borders with other regions, or NaN if it has none."""
-        borders = self._borders
+        borders = self.borders
         sides = np.concatenate([borders.first, borders.second])
-        length, total = (np.bincount(sides, np.tile(part, 2), self.area.size) for part in borders[2:])
+        length, total = (
+            np.bincount(sides, np.tile(part, 2), self.area.size) for part in (borders.length, borders.total)
+        )
         mean: NDArray[np.float64] = total / np.where(length, length, np.nan) / CERTAIN
         return mean
 
     def _dissolve(self, chosen: NDArray[np.bool_]) -> bool:
         if not chosen.any():
             return False
-        owner = _groups(self.area.size, self._borders.first[chosen], self._borders.second[chosen])
-        self._owner, self._borders, self.area = owner[self._owner], self._borders.between(owner), np.bincount(owner, self.area)
+        owner = _groups(self.area.size, self.borders.first[chosen], self.borders.second[chosen])
+        self.owner, self.borders, self.area = (
+            owner[self.owner],
+            self.borders.between(owner),
+            np.bincount(owner, self.area),
+        )
         return True

@@ -38,7 +38,9 @@ def _run_at(place: NDArray[np.int64], rows: NDArray[np.int64], width: int, x: in
 
 
 @kernel
-def _walk(place: Any, region: Any, rows: Any, width: int, spacing: int, order: Any, corners: Any, starts: Any, owners: Any) -> int:
+def _walk(
+    place: Any, region: Any, rows: Any, width: int, spacing: int, order: Any, corners: Any, starts: Any, owners: Any
+) -> int:
     """Go round every ring from the western side of its first run, fill the last three arrays, and count the rings."""
     walked = np.zeros(place.size + 1, np.bool_)
     rings = filled = 0

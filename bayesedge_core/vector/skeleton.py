@@ -1,6 +1,6 @@
 """The middle of each band of edge pixels in one tile, placed to a fraction of a pixel."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,19 +131,18 @@ def _shifts(level: NDArray[np.uint8], pixels: NDArray[np.int64], tangent: NDArra
     return shifts
 
 
-def _sides(values: NDArray[np.float32], points: NDArray[np.float64], tangent: NDArray[np.int8]) -> NDArray[np.float32]:
+def _beside(points: NDArray[np.float64], tangent: NDArray[np.int8]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows and the columns, each shaped (point, side), of the pixels to the left and to the right."""
     size = np.hypot(*tangent.T.astype(np.float64))
     leftward = tangent[:, ::-1] * [1, -1] * (_SIDE_DISTANCE / np.maximum(size, 1))[:, None]
     # Rounded to a binary fraction, so that adding it to a point is exact wherever the tile starts.
     leftward = np.rint(leftward * 256) / 256
     cols, rows = np.array([points + leftward, points - leftward]).astype(np.intp).T
-    sides = np.moveaxis(values[:, rows, cols], 0, -1)
-    sides[size == 0] = np.nan
-    return sides
+    return rows, cols
 
 
-def skeleton(tile: Tile, values: NDArray[np.float32] | None = None) -> Skeleton:
-    """The line pixels inside a tile's halo. `values` is the scene there as (band, row, column), halo included."""
+def skeleton(tile: Tile, *bands: NDArray[Any]) -> Skeleton:
+    """The line pixels inside a tile's halo. `bands` hold the scene's values there, halo included."""
     level = tile.level
     pixels, links = thin(tile.edge)
     rows, cols = np.divmod(pixels, level.shape[1])
@@ -152,8 +151,10 @@ def skeleton(tile: Tile, values: NDArray[np.float32] | None = None) -> Skeleton:
     pixels, links, rows, cols = pixels[own], links[own], rows[own], cols[own]
     tangent = _TANGENTS[links]
     shift = _shifts(level, pixels, tangent) + np.float32(0.5 + tile.offset)
-    if values is None:
-        sides = np.empty((pixels.size, 2, 0), np.float32)
-    else:
-        sides = _sides(values, np.column_stack([cols, rows]) + shift, tangent)
+    sides = np.empty((pixels.size, 2, len(bands)), np.float32)
+    if bands:
+        beside = _beside(np.column_stack([cols, rows]) + shift, tangent)
+        for index, band in enumerate(bands):
+            sides[:, :, index] = band[beside]
+        sides[~tangent.any(axis=1)] = np.nan
     return Skeleton(tile.places(rows - HALO, cols - HALO), links, shift, level.ravel()[pixels], tangent, sides)

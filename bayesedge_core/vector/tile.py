@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesedge_core import packing
 from bayesedge_core.labels import NO_EDGE, NOT_EVALUATED
 
 CERTAIN = 250
@@ -23,10 +24,8 @@ def is_edge(label: NDArray[Any]) -> NDArray[np.bool_]:
 
 def pack(label: NDArray[Any], probability: NDArray[Any]) -> NDArray[np.uint16]:
     """One array for both layers: the level of probability in the low byte, and above it whether there is an edge."""
-    level = np.rint(np.clip(probability, 0, 1) * CERTAIN)
-    level[np.isnan(level) | ~is_evaluated(label)] = NOT_EVALUATED
-    packed: NDArray[np.uint16] = level.astype(np.uint16)
-    packed[is_edge(label) & (packed != NOT_EVALUATED)] += 256
+    level = np.where(is_evaluated(label), packing.pack(probability, 1 / CERTAIN), NOT_EVALUATED)
+    packed: NDArray[np.uint16] = (is_edge(label) & (level != NOT_EVALUATED)).astype(np.uint16) << 8 | level
     return packed
 
 
