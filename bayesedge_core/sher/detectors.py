@@ -1,7 +1,7 @@
 """The three detectors, as the pipeline sees them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import log
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 from bayesedge_core.sher.domains import BandTable, Domain, DomainSettings, Mixture
 from bayesedge_core.sher.layers import LIKELIHOODS, ExtraLayers
+from bayesedge_core.sher.noise import variance_within_regions
 from bayesedge_core.sher.scores import EDGE, NO_EDGE, apply_prior, keep_strongest
 
 
@@ -25,7 +26,7 @@ class _FeatureDetector(Detector[tuple[BandTable, ...]]):
     prior: float | None = 0.1
     """None when the blocks carry it."""
     levels: int | None = None
-    value_range: Any = None
+    value_range: Any = field(default=None, compare=False)
     """Only whether it is given matters here: each band's model carries its own."""
     grey_levels: str = "uniform"
     replacement: float = 0.0
@@ -55,11 +56,8 @@ class _FeatureDetector(Detector[tuple[BandTable, ...]]):
                     f"A mixture for {self.name} cannot hold {domain.detector}, which observes other pixels. "
                     f"Use {' or '.join(self.partners)}."
                 )
-            if domain.structure is not None and self.value_range is None:
-                raise SettingsError(
-                    "noise_structure needs value_range, the values of its first and last grey level, "
-                    f"such as [0, {len(domain.structure) - 1}]."
-                )
+        if self.value_range is None:
+            self._mixture.check_range_is_free()
 
     @cached_property
     def _mixture(self) -> Mixture:
@@ -81,9 +79,14 @@ class _FeatureDetector(Detector[tuple[BandTable, ...]]):
         }
         return frozenset(name for name, needed in wanted.items() if needed)
 
+    def noise(self, sample: NDArray[np.float64], band: BandModel) -> float:
+        """Section 2.1: noise is all that the domain of flat regions leaves out, so it takes in the typical texture."""
+        return float(np.fmax(band.noise_variance, variance_within_regions(sample[:, :: band.spacing, :: band.spacing])))
+
     def fit(self, sample: NDArray[np.float64], band: BandModel) -> BandModel:
         values = sample[np.isfinite(sample)]
         if band.value_range is None:
+            self._mixture.check_range_is_free()
             band = replace(band, value_range=self._mixture.estimate_range(values, band, self.least_span))
         if self._mixture.histogram and band.level_weights is None:
             band = replace(band, level_weights=self._mixture.estimate_weights(values, band))

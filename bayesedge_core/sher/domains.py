@@ -155,6 +155,14 @@ class Mixture:
             levels = _STEPS * ceil(min(wanted, _MOST_REFINEMENT)) + 1
         return GreyScale(levels, first, (last - first) / (levels - 1))
 
+    def check_range_is_free(self) -> None:
+        """A structure was made for certain values, so the range of its levels cannot be left to the fit."""
+        if any(domain.structure is not None for domain in self.domains):
+            raise SettingsError(
+                "noise_structure needs value_range for every band: the values of its first and last grey level, "
+                "such as [0, 255]."
+            )
+
     def estimate_range(self, values: NDArray[np.float64], band: BandModel, least_span: float) -> tuple[float, float]:
         sigma = max(self._sigmas(band))
         low, high = np.quantile(values, [_TAIL, 1 - _TAIL]) if values.size else (0.0, 0.0)

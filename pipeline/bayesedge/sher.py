@@ -1,0 +1,165 @@
+"""Tools from Sher's paper: noise structures, the rule that combines detectors, and the check of the gradient."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from bayesedge.scene import Scene
+from bayesedge.settings import resolve
+from bayesedge.sources import as_scene
+from bayesedge_core import labels
+from bayesedge_core.blocks import convert
+from bayesedge_core.errors import SettingsError
+from bayesedge_core.sher.layers import LIKELIHOODS
+from bayesedge_core.sher.monotonic import GradientCheck, check_gradient
+from bayesedge_core.sher.noise import (
+    check_matrix_levels,
+    counted_noise,
+    gaussian_noise,
+    recover_levels,
+    with_replacement,
+)
+
+__all__ = [
+    "GradientCheck",
+    "check_gradient",
+    "combine",
+    "count_noise",
+    "gaussian_noise",
+    "recover_levels",
+    "with_replacement",
+]
+
+_ROWS_AT_ONCE = 512
+_DIFFERENT_PIXELS = (
+    "Results of gradient, or of pooled bands or dates, cannot be combined, because each may describe another pair or "
+    "layer at a pixel. Give detect the domains as its mixture setting."
+)
+
+
+def count_noise(
+    clean: Any,
+    noisy: Any,
+    *,
+    levels: int = 256,
+    value_range: tuple[float, float] | None = None,
+    sensor: Any = None,
+    **settings: Any,
+) -> NDArray[np.float64]:
+    """Section 2.1: count the noise structure P(observed | true) from a clean and a noisy image of the same scene.
+
+    The images are anything that `detect` takes, and `sensor` and `settings` say how to read both. `value_range` holds the values of
+    the first and the last level, by default 0 and `levels` - 1. Noisy values beyond it count as its ends.
+    """
+    check_matrix_levels(levels)
+    if not (value_range is None or value_range[0] < value_range[1]):
+        raise SettingsError(f"value_range={value_range} is not valid: the first value must be below the second.")
+    first, last = (0, levels - 1) if value_range is None else value_range
+    scenes = [as_scene(image, resolve(sensor, **settings)) for image in (clean, noisy)]
+    if scenes[0].values.shape != scenes[1].values.shape:
+        raise SettingsError(
+            f"The clean image has the shape {scenes[0].values.shape} and the noisy one {scenes[1].values.shape}. "
+            "Give two images on one grid."
+        )
+    counts = np.zeros(levels**2, np.int64)
+    step = (last - first) / (levels - 1)
+    for true, observed in zip(*(_strips_of_levels(scene, first, step) for scene in scenes), strict=True):
+        both = ~(np.isnan(true) | np.isnan(observed))
+        true, observed = true[both], observed[both].clip(0, levels - 1)
+        if (beyond := true[(true < 0) | (true >= levels)]).size:
+            raise SettingsError(
+                f"The clean image holds about {first + step * beyond[0]:.6g}, beyond value_range ({first}, {last}). "
+                "Give the values of the first and the last grey level."
+            )
+        counts += np.bincount((observed * levels + true).astype(np.intp), minlength=counts.size)
+    if not counts.any():
+        raise SettingsError("No pixel is present in both the clean and the noisy image, so there is nothing to count.")
+    return counted_noise(counts.reshape(levels, levels))
+
+
+def _strips_of_levels(scene: Scene, first: float, step: float) -> Iterator[NDArray[np.float64]]:
+    """Every layer of a scene in strips, rounded to grey levels, with NaN for what is missing."""
+    missing = None if scene.missing is None else np.broadcast_to(scene.missing, scene.values.shape)
+    for layer in np.ndindex(scene.values.shape[:-2]):
+        for start in range(0, scene.values.shape[-2], _ROWS_AT_ONCE):
+            where = (*layer, slice(start, start + _ROWS_AT_ONCE))
+            stored = np.asarray(scene.values[where])
+            strip = np.empty(stored.shape)
+            convert(stored, scene.bands[layer[-1]].storage, strip, centre=first, unit=step)
+            if missing is not None:
+                strip[np.asarray(missing[where])] = np.nan
+            yield np.rint(strip)
+
+
+def combine(results: Sequence[xr.Dataset], weights: Sequence[float] | None = None) -> xr.Dataset:
+    """Eq. 5: one result from those of `interior` or `boundary` for disjoint domains, such as different noises.
+
+    Each needs the layer `log_evidence`, and brings its own prior. `weights` are in proportion to the domains'
+    probabilities, equal by default. The costs are the first result's. The result is lazy if they are.
+    """
+    shares = np.ones(len(results)) if weights is None else np.array(weights, np.float64)
+    if not len(results) or shares.shape != (len(results),) or not ((shares > 0) & (shares < np.inf)).all():
+        raise SettingsError(f"combine takes one or more results and a weight above 0 for each, not weights={weights}.")
+    for result in results:
+        _check_combinable(result, results[0])
+    shares /= shares.sum()
+    log_shares = [_if_one_band(result) + float(np.log(share)) for result, share in zip(results, shares, strict=True)]
+
+    def weighted(name: str) -> list[xr.Variable]:
+        return [result[name].variable + log_share for result, log_share in zip(results, log_shares, strict=True)]
+
+    logs = {name: _each(_log_sum, *weighted(name)) for name in LIKELIHOODS if all(name in each for each in results)}
+    parts = [_each(np.exp, term - logs["log_evidence"]) for term in weighted("log_evidence")]
+    # The parts add up to 1 only as nearly as float32 holds a large logarithm.
+    total = reduce(add, parts)
+    probability = (
+        reduce(add, (part * each.probability.variable for part, each in zip(parts, results, strict=True))) / total
+    )
+    label = (probability > results[0].attrs["threshold"]) * labels.UNDIRECTED
+    label = label.where(probability.notnull(), labels.NOT_EVALUATED).astype(np.uint8)
+    layers = {"label": label, "probability": probability, **logs}
+    domains = [
+        {"weight": share, "settings": json.loads(result.attrs["settings"])}
+        for result, share in zip(results, shares, strict=True)
+    ]
+    combined = results[0][list(layers)].copy(data={name: layer.data for name, layer in layers.items()})
+    return combined.assign_attrs(combined=json.dumps(domains))
+
+
+def _check_combinable(result: xr.Dataset, first: xr.Dataset) -> None:
+    if not isinstance(result, xr.Dataset) or "log_evidence" not in result:
+        raise SettingsError('combine takes what detect returns with layers="log_evidence".')
+    pooled = json.loads(result.attrs["settings"]).get("pool", [])
+    if result.attrs["detector"] == "gradient" or set(pooled) - {"band"}:
+        raise SettingsError(_DIFFERENT_PIXELS)
+    same_axes = result.label.dims == first.label.dims and result.label.shape == first.label.shape
+    if not (same_axes and all(result[dim].variable.equals(first[dim].variable) for dim in first.label.dims)):
+        raise SettingsError("The results differ in their dimensions or coordinates. Combine results on one grid.")
+
+
+def _if_one_band(result: xr.Dataset) -> xr.Variable:
+    """Zero, unless bands were pooled. Only the fitted model tells, so a lazy result fails when it is computed."""
+    kept_apart = json.loads(result.attrs["settings"]).get("pool") == []
+
+    def zero(model: NDArray[Any]) -> NDArray[np.float32]:
+        if not kept_apart and len(json.loads(model.item())["bands"]) > 1:
+            raise SettingsError(_DIFFERENT_PIXELS)
+        return np.zeros((), np.float32)
+
+    return _each(zero, result.model.variable)
+
+
+def _each(function: Callable[..., Any], *variables: xr.Variable) -> xr.Variable:
+    result: xr.Variable = xr.apply_ufunc(function, *variables, dask="parallelized", output_dtypes=[np.float32])
+    return result
+
+
+def _log_sum(*terms: NDArray[np.float32]) -> NDArray[np.float32]:
+    with np.errstate(invalid="ignore"):
+        return reduce(np.logaddexp, terms)
