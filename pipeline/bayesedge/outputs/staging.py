@@ -15,10 +15,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bayesedge.outputs.targets import Target
+from bayesedge.outputs.targets import Target, record_sizes
 from bayesedge_core.errors import BayesedgeError, SceneError
 
-_held = threading.local()
+_held: dict[Path, tuple[int, Target]] = {}
+"""The staging folders that this process has locked, each with its thread and its target."""
 
 
 class BusyError(SceneError):
@@ -39,6 +40,8 @@ def staged(target: Target, *, overwrite: bool = False, sources: Iterable[str] = 
             new.parent.mkdir()
             try:
                 yield new
+                if new.is_dir():
+                    record_sizes(new)
                 target.publish(new, folder / "old")
             finally:
                 _clear(target, folder)
@@ -52,21 +55,41 @@ def staged(target: Target, *, overwrite: bool = False, sources: Iterable[str] = 
 def claimed(target: Target, *, wait: bool = True) -> Iterator[Path]:
     """Hold the target's lock, and yield its staging folder. A thread that holds the lock may claim it again."""
     folder = _folder(target)
-    held = _held.__dict__.setdefault("folders", set())
-    if folder in held:
+    if _held.get(folder, (None,))[0] == threading.get_ident():
         yield folder
         return
     lock = _lock(folder / "lock", target, wait)
-    held.add(folder)
+    _held[folder] = threading.get_ident(), target
     try:
         _clear(target, folder)
         yield folder
     finally:
-        held.remove(folder)
-        with suppress(OSError):  # The next run may already have put its own lock there.
-            (folder / "lock").unlink()
-            folder.rmdir()
+        if _held.pop(folder, None):
+            _remove(folder)
         os.close(lock)
+
+
+def clear_abandoned(parent: Path) -> None:
+    """Remove what killed runs left in a folder, also of outputs that nobody asks for any more."""
+    for folder in parent.glob(".*.partial"):
+        with suppress(OSError):
+            if (folder / "lock").exists() or not any(folder.iterdir()):
+                with claimed(Target.of(parent / folder.name[1:].removesuffix(".partial")), wait=False):
+                    pass
+
+
+def abandon() -> None:
+    """Clean up for every thread, in a process that is about to exit without waiting for them."""
+    for folder, (_, target) in list(_held.items()):
+        if _held.pop(folder, None):
+            _clear(target, folder)
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):  # The next run may already have put its own lock there.
+        (folder / "lock").unlink()
+        folder.rmdir()
 
 
 def _folder(target: Target) -> Path:

@@ -1,11 +1,12 @@
 """Where an output goes, what it may replace there, and how it gets there."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from bayesedge.extras import require
 from bayesedge.redaction import redact
@@ -15,6 +16,7 @@ from bayesedge_core.errors import BayesedgeError, SceneError, SettingsError
 ZARR_METADATA = (".zattrs", ".zarray", ".zgroup", "zarr.json", ".zmetadata")
 UNFINISHED = ".bayesedge-unfinished"
 """Marks a Zarr store in object storage as ours to clear, while it has no metadata."""
+_SIZES = "stored_bytes.json"
 _SIDECARS = (".aux.xml", ".ovr", ".msk")  # GDAL would lay these over the file that replaces theirs.
 
 
@@ -59,6 +61,14 @@ class Target(ABC):
         """Make a finished local file or store the target. A store that is in the way may be moved to `aside`."""
 
     @abstractmethod
+    def sizes(self) -> dict[str, int] | None:
+        """The bytes in each file of a folder, by its path there. A lone file's name is "". None if nothing is there."""
+
+    @abstractmethod
+    def open(self, member: str = "") -> IO[bytes]:
+        """Read it, or a file in it."""
+
+    @abstractmethod
     def _entries(self) -> set[str] | None:
         """The names in it, if it is a folder."""
 
@@ -82,6 +92,15 @@ class _Local(Target):
         new.replace(self.path)
         for suffix in _SIDECARS if self.suffix in (".tif", ".tiff") else ():
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    def sizes(self) -> dict[str, int] | None:
+        if not self.path.is_dir():
+            return {"": self.path.stat().st_size} if self.path.exists() else None
+        files = (file for file in self.path.rglob("*") if file.is_file())
+        return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in files}
+
+    def open(self, member: str = "") -> IO[bytes]:
+        return (self.path / member).open("rb")
 
     def _entries(self) -> set[str] | None:
         return {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
@@ -133,6 +152,16 @@ class _Remote(Target):
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda call: getattr(self._store, method)(*call), calls))
 
+    def sizes(self) -> dict[str, int] | None:
+        with self._errors():
+            found = self._store.find(self._key, detail=True)
+        return {key[len(self._key) + 1 :]: info["size"] for key, info in found.items()} or None
+
+    def open(self, member: str = "") -> IO[bytes]:
+        with self._errors():
+            file: IO[bytes] = self._store.open(f"{self._key}/{member}".rstrip("/"), block_size=1 << 16)
+        return file
+
     def _entries(self) -> set[str] | None:
         with self._errors():
             if not self._store.isdir(self._key):
@@ -157,6 +186,32 @@ class _Remote(Target):
             raise
         except (OSError, BotoCoreError, ClientError) as error:
             raise SceneError(f"{self} cannot be written: {redact(error)}") from None
+
+
+def record_sizes(store: Path) -> None:
+    """Note how many bytes each array's chunks hold, since Zarr reads a lost chunk as an empty one."""
+    totals = _chunk_bytes(_Local(str(store)).sizes() or {})
+    # Inside an array, where readers look only for what they know. Beside the arrays, zarr would warn of it.
+    (store / min(totals) / _SIZES).write_text(json.dumps(totals, sort_keys=True))
+
+
+def is_whole_store(store: Target, sizes: Mapping[str, int]) -> bool:
+    """Whether a store still has its metadata, and the bytes that `record_sizes` noted."""
+    notes = [name for name in sizes if name.endswith(f"/{_SIZES}")]
+    try:
+        with store.open(".zmetadata" if ".zgroup" in sizes else "zarr.json") as root, store.open(notes[0]) as note:
+            return bool(json.load(root)) and json.load(note).items() <= _chunk_bytes(sizes).items()
+    except (FileNotFoundError, IndexError, ValueError):
+        return False
+
+
+def _chunk_bytes(sizes: Mapping[str, int]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for name, size in sizes.items():
+        array, _, key = name.partition("/")
+        if key and key not in (*ZARR_METADATA, _SIZES):
+            totals[array] = totals.get(array, 0) + size
+    return totals
 
 
 def _in_stages(files: list[str]) -> list[list[str]]:

@@ -1,0 +1,131 @@
+"""The mark by which an output tells its job and what it was made from, and whether the output is whole."""
+
+import hashlib
+import json
+import re
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from typing import IO, Any
+
+from bayesedge.outputs.targets import UNFINISHED, Target, is_whole_store
+from bayesedge.redaction import redact
+
+ATTRIBUTE = "job"
+
+_MARK = re.compile(rb"bayesedge-job:([0-9a-f]{32}):([0-9a-f]{32})")
+_END_BYTES = 1 << 18
+_COG = re.compile(rb"II(\*\0.{4}|\+\0.{12})GDAL_STRUCTURAL_METADATA_SIZE", re.DOTALL)
+_DESCRIBING = ("href", "type", "roles", "bands", "eo:bands", "raster:bands", "nodata", "raster:scale", "raster:offset")
+_CALIBRATING = re.compile(r"baseline|offset|platform|constellation")
+
+
+@dataclass(frozen=True)
+class Found:
+    """What lies where an output goes."""
+
+    job: str | None = None
+    fingerprint: str | None = None
+    is_whole: bool = False
+    is_remnant: bool = False
+    """Cut off before it held any data, so that to replace it loses nothing."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True, default=str).encode(), digest_size=16).hexdigest()
+
+
+def mark(job: str, fingerprint: str) -> str:
+    """Text that no format needs to escape, so that it can be found in a file too damaged to open."""
+    return f"bayesedge-job:{job}:{fingerprint}"
+
+
+def item_essence(item: Mapping[str, Any]) -> Any:
+    """What in a STAC Item bears on its pixels, tokens aside."""
+    assets = {
+        key: [redact(asset.get(field)) if field == "href" else asset.get(field) for field in _DESCRIBING]
+        for key, asset in item["assets"].items()
+    }
+    return assets, {key: value for key, value in (item.get("properties") or {}).items() if _CALIBRATING.search(key)}
+
+
+def inspect(target: Target) -> Found | None:
+    """None if nothing is there. Only headers and sizes are read."""
+    if (sizes := target.sizes()) is None:
+        return None
+    if "" not in sizes:
+        return _store(target, sizes)
+    with target.open() as file:
+        return _FORMATS.get(target.suffix, _vectors)(file, sizes[""], target)
+
+
+def _found(text: bytes, is_whole: bool, *, is_remnant: bool = False) -> Found:
+    marked = _MARK.search(text)
+    return Found(marked[1].decode(), marked[2].decode(), is_whole) if marked else Found(is_remnant=is_remnant)
+
+
+def _ends(file: IO[bytes], size: int) -> bytes:
+    file.seek(0)
+    head = file.read(_END_BYTES)
+    file.seek(max(size - _END_BYTES, len(head)))
+    return head + file.read()
+
+
+def _store(target: Target, sizes: dict[str, int]) -> Found:
+    texts = []
+    for name in sizes.keys() & {".zmetadata", ".zattrs", "zarr.json"}:
+        with target.open(name) as file:
+            texts.append(file.read())
+    return _found(b"".join(texts), is_whole_store(target, sizes), is_remnant=UNFINISHED in sizes)
+
+
+def _geotiff(file: IO[bytes], size: int, target: Target) -> Found:
+    import tifffile
+
+    start = file.read(64)
+    if not _COG.match(start):
+        return _found(_ends(file, size), False, is_remnant=not size)
+    file.seek(0)
+    with suppress(tifffile.TiffFileError, struct.error, LookupError, ValueError), tifffile.TiffFile(file) as tiff:
+        tags = tiff.pages.first.tags
+        offsets, counts = tags["TileOffsets"].value, tags["TileByteCounts"].value
+        # The full resolution comes last, and each tile is followed by four bytes.
+        is_whole = max(map(sum, zip(offsets, counts, strict=True))) + 4 <= size
+        text = str(tags.valueof("GDAL_METADATA")).encode()
+        return _found(text if is_whole else _ends(file, size), is_whole)
+    return _found(_ends(file, size), False, is_remnant=size < _END_BYTES)
+
+
+def _json(file: IO[bytes], size: int, target: Target) -> Found:
+    text = _ends(file, size)
+    # Both writers indent or prefix every brace but the last.
+    return _found(text, text.rstrip().endswith(b"\n}"), is_remnant=not size)
+
+
+def _parquet(file: IO[bytes], size: int, target: Target) -> Found:
+    text = _ends(file, size)
+    return _found(text, text.endswith(b"PAR1"), is_remnant=not size)
+
+
+def _vectors(file: IO[bytes], size: int, target: Target) -> Found:
+    import pyogrio
+    from pyogrio.errors import DataLayerError, DataSourceError
+
+    place = target.path or BytesIO(file.read())
+    with suppress(DataSourceError, DataLayerError):
+        info = pyogrio.read_info(place)
+        last = pyogrio.raw.read(place, skip_features=max(info["features"] - 1, 0))[2]
+        return _found(json.dumps(info["layer_metadata"]).encode(), len(last) == min(info["features"], 1))
+    return _found(_ends(file, size), False, is_remnant=not size)
+
+
+_FORMATS: dict[str, Callable[[IO[bytes], int, Target], Found]] = {
+    ".tif": _geotiff,
+    ".tiff": _geotiff,
+    ".json": _json,
+    ".geojson": _json,
+    ".parquet": _parquet,
+    ".geoparquet": _parquet,
+}

@@ -1,0 +1,173 @@
+"""`run`: the scenes of a job, a few at a time."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from bayesedge.execution import Progress
+from bayesedge.jobs import cluster
+from bayesedge.jobs import report as reports
+from bayesedge.jobs.job import EDGES, ITEM, Job
+from bayesedge.jobs.making import Maker
+from bayesedge.jobs.plan import Planned, Shard, plan
+from bayesedge.jobs.report import Outcome, Report, outcome
+from bayesedge.jobs.schema import MAX_IN_FLIGHT
+from bayesedge.outputs.staging import BusyError, clear_abandoned
+from bayesedge.outputs.targets import Target
+from bayesedge.sources.access import Access, Sign
+from bayesedge_core.errors import BayesedgeError
+
+logger = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 2
+_TICK_SECONDS = 0.25
+_RESIZE_SECONDS = 2
+_STOPPED = "The run was stopped before this scene was done."
+
+
+def run(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    client: Any = None,
+    *,
+    scheduler: str | None = None,
+    shard: str | None = None,
+    report: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    sign: Sign | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Bring a job's outputs up to date, and return `{"scenes": [...]}`, which says what became of each.
+
+    `job` is a job file, or the same as a mapping. It runs on `client`, or else on `scheduler`, which beats the job's.
+    `shard` is "I/N". `report` is where to save the report as well. `overwrite` lets the job replace files that it did
+    not make. `sign` turns a URL into a signed one at each read. `progress` is told how many scenes are over, and how
+    many there are.
+
+    A fault of the job raises `SettingsError` before any work. A scene that fails raises nothing: see its `status`.
+    """
+    loaded, share = Job.load(job), Shard.parse(shard) if shard else Shard()
+    access = Access.current(sign)
+    access = replace(access, options={**access.options, **loaded.file.gdal})
+    saved = None if report is None else Target.of(report, loaded.file.storage_options)
+    scenes = plan(loaded, access, share, saved and str(saved.path or saved.location))
+    if saved:
+        reports.prepare(saved, overwrite=overwrite)
+    maker = Maker(loaded, access, overwrite=overwrite)
+    flight = _Flight(scenes, maker, progress, is_dry=dry_run)
+    try:
+        with cluster.computing(
+            *((None, "threads") if dry_run else (client, scheduler or loaded.file.scheduler))
+        ) as client:
+            if not dry_run:
+                _make_ready(loaded, scenes, maker, client)
+            flight.fly(lambda: loaded.file.in_flight or cluster.scenes_in_flight(client))
+    finally:
+        result = flight.report()
+        if saved and flight.has_started:
+            reports.save(result, saved)
+    return result
+
+
+def _make_ready(job: Job, scenes: list[Planned], maker: Maker, client: Any) -> None:
+    # Threads that import a package at the same moment can find it half made.
+    kinds = {template.suffix for template in job.templates.values()}
+    import_module("dask.array")
+    if ".zarr" in kinds:
+        import_module("zarr")
+    is_derived = bool(job.templates.keys() - {EDGES, ITEM})
+    if is_derived:
+        import_module("bayesedge.products")
+    if client and scenes:
+        root = job.templates[EDGES].root
+        if reopened := [root] if is_derived and "://" not in root else []:
+            Path(root).mkdir(parents=True, exist_ok=True)
+        inputs = (path for scene in scenes for path in _paths(scene.source.given))
+        cluster.check_visible(client, [*inputs, *maker.fingerprints.files, *reopened])
+    for folder in {Path(output).parent for scene in scenes for output in scene.outputs.values() if "://" not in output}:
+        clear_abandoned(folder)
+
+
+def _paths(source: Any) -> Iterator[str]:
+    if isinstance(source, dict):
+        yield from (asset["href"] for asset in source["assets"].values())
+    elif source:
+        yield from source if isinstance(source, list) else [source]
+
+
+class _Flight:
+    """The scenes, each on a thread of its own that builds its graph and receives its compressed tiles."""
+
+    def __init__(self, scenes: list[Planned], maker: Maker, progress: Progress | None, *, is_dry: bool) -> None:
+        self._scenes, self._maker, self._progress, self._is_dry = scenes, maker, progress, is_dry
+        self._outcomes: dict[int, Outcome] = {}
+        self._stopping = Event()
+        self.has_started = False
+
+    def report(self) -> Report:
+        scenes = enumerate(self._scenes)
+        return {"scenes": [self._outcomes.get(index) or outcome(scene, "failed", _STOPPED) for index, scene in scenes]}
+
+    def fly(self, limit: Callable[[], int]) -> None:
+        self.has_started = True
+        # A scene that another run holds goes to the back, and only there is it waited for.
+        waiting = deque((index, False) for index in range(len(self._scenes)))
+        running: dict[Future[bool], int] = {}
+        threads, width, resized = ThreadPoolExecutor(MAX_IN_FLIGHT), limit(), time.monotonic()
+        try:
+            while waiting or running:
+                if time.monotonic() - resized > _RESIZE_SECONDS:
+                    width, resized = limit(), time.monotonic()
+                while waiting and len(running) < width:
+                    index, is_patient = waiting.popleft()
+                    running[threads.submit(self._settle, index, is_patient)] = index
+                for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
+                    index = running.pop(future)
+                    if not future.result():
+                        waiting.append((index, True))
+                if self._progress:
+                    self._progress(len(self._outcomes), len(self._scenes))
+        finally:
+            self._stopping.set()
+            wait(running, _GRACE_SECONDS)  # A scene that hangs in a read cleans up when the read returns.
+            threads.shutdown(wait=not running, cancel_futures=True)
+
+    def _settle(self, index: int, is_patient: bool) -> bool:
+        """False if another run holds the scene."""
+        scene, start = self._scenes[index], time.perf_counter()
+        try:
+            status, error = self._attempt(scene, is_patient), scene.source.error
+        except BusyError:
+            return False
+        except Exception as failure:
+            if self._stopping.is_set():
+                return True
+            logger.debug("The error came from here:", exc_info=True)
+            is_explained = isinstance(failure, BayesedgeError | OSError)
+            status, error = "failed", str(failure) if is_explained else f"{type(failure).__name__}: {failure}"
+        result = self._outcomes[index] = outcome(scene, status, error, time.perf_counter() - start)
+        if status == "failed":
+            logger.error("failed %s: %s", result["source"], result["error"])
+        else:
+            level = logging.INFO if status == "done" else logging.DEBUG
+            logger.log(level, "%s %s -> %s in %.1f s", status, result["source"], result["output"], result["seconds"])
+        return True
+
+    def _attempt(self, scene: Planned, is_patient: bool) -> reports.Status:
+        if scene.source.error:
+            return "failed"
+        if self._is_dry:
+            return "planned" if self._maker.needs(scene) else "skipped"
+        return "done" if self._maker.make(scene, self._check_going, wait=is_patient) else "skipped"
+
+    def _check_going(self, *_: int) -> None:
+        if self._stopping.is_set():
+            raise BayesedgeError(_STOPPED)
