@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge_core import labels
-from bayesedge_core.context.features import features, spread_of
+from bayesedge_core.context.features import features
 from bayesedge_core.context.lines import trace
 from bayesedge_core.context.network import STRIDE, Weights, operate
 from bayesedge_core.context.scenery import SCENERIES, Scenery, uses_level
+from bayesedge_core.context.spread import spread_of
 from bayesedge_core.detector import Block, Detector, Layers
 from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel

@@ -17,24 +17,6 @@ LIMIT = 4.0  # No feature is larger.
 _RADIUS = 4  # in cells, of the window that gives the local mean and variance
 _TAPS = (1.0, 2.0, 3.0, 3.0, 3.0, 3.0, 3.0, 2.0, 1.0)
 _QUIET = 0.6  # in spreads: variation well below this is not magnified to full scale
-_SPREAD_CELL = 16
-_MANY_LEVELS = 16
-
-
-def spread_of(sample: NDArray[np.floating]) -> float:
-    """The median standard deviation of the 16x16 squares that vary, in (window, row, column) values with NaN gaps."""
-    padding = [(0, 0), *((0, -size % _SPREAD_CELL) for size in sample.shape[1:])]
-    padded = np.pad(sample, padding, constant_values=np.nan)
-    squares = padded.reshape(-1, _SPREAD_CELL, padded.shape[2] // _SPREAD_CELL, _SPREAD_CELL).swapaxes(1, 2)
-    squares = squares.reshape(-1, _SPREAD_CELL**2)
-    varying = squares[np.fmax.reduce(squares, axis=1) > np.fmin.reduce(squares, axis=1)]
-    levels = np.unique(sample)
-    steps = np.diff(levels[np.isfinite(levels)])
-    if not len(varying):
-        return float(steps.min()) if len(steps) else 1.0
-    # On a gentle slope the only variation is rounding, whose steps are no boundaries.
-    rounding = 3 * float(steps.min()) if len(steps) >= _MANY_LEVELS else 0.0
-    return max(float(np.median(np.nanstd(varying, axis=1))), rounding)
 
 
 @inlined

@@ -64,12 +64,15 @@ def _crests(height: Heights, allowed: Bytes, out: Bytes) -> None:
             vertical, horizontal = np.int16(top[col + 2] + bottom[col + 2]), np.int16(here[col] + here[col + 4])
             upright = np.int16(2 * (vertical - horizontal))
             slanted = np.int16(top[col + 4] + bottom[col] - top[col] - bottom[col + 4])
-            across = (upright > 0) & (own > here[col + 1]) & (own >= here[col + 3])
-            down = (upright <= 0) & (own > above[col + 2]) & (own >= below[col + 2])
+            in_row = (own > here[col + 1]) & (own >= here[col + 3])
+            in_column = (own > above[col + 2]) & (own >= below[col + 2])
             falling = (slanted > 0) & (own > above[col + 1]) & (own >= below[col + 3])
             rising = (slanted <= 0) & (own > above[col + 3]) & (own >= below[col + 1])
+            square = ((upright > 0) & in_row) | ((upright <= 0) & in_column)
+            # Two diagonals side by side can both be highest across a slanting line. Rows and columns choose one.
+            diagonal = (falling | rising) & (in_row | in_column)
             straight = np.int16(abs(upright)) >= np.int16(abs(slanted))
-            highest = (straight & (across | down)) | ((not straight) & (falling | rising))
+            highest = (straight & square) | ((not straight) & diagonal)
             target[col] = may[col] & highest & (np.int16(4 * own - vertical - horizontal) > _LEAST_RELIEF)
 
 

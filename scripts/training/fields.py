@@ -96,7 +96,7 @@ def parcels(rng: Generator, width: float) -> np.ndarray:
             count += 1
             cv2.fillConvexPoly(regions, np.rint(16 * corners).astype(np.int32), count, shift=4)
             continue
-        if first < second * rng.lognormal(0, 0.7) and second > 8 or first < 8:
+        if (first < second * rng.lognormal(0, 0.7) and second > 8) or first < 8:
             corners = np.roll(corners, 1, axis=0)
         near = rng.uniform(0.3, 0.7)
         far = min(max(near + skew * rng.normal() * min(first, second) / max(first, second), 0.1), 0.9)

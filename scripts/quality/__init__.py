@@ -1,0 +1,1 @@
+"""The quality of every detector beside tuned Canny: a table, curves and crops."""
