@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from bayesedge_core.compiled import inlined, kernel
 from bayesedge_core.labels import HORIZONTAL, NO_EDGE, NORTH_WEST, NOT_EVALUATED, SOUTH_WEST, VERTICAL
-from bayesedge_core.window.scores import Curve, along, probability_of
+from bayesedge_core.window.scores import Curve, along, log_odds, probability_of
 
 Floats = NDArray[np.float32]
 Labels = NDArray[np.uint8]
 
-_ZERO, _NAN, _ABSENT = np.float32([0, np.nan, -np.inf])
+OUTVOTED = np.float32(-np.inf)
+_ZERO = np.float32(0)
 # Whole-number images tie exactly. Scores closer than this go to the lower label, so that rounding does not choose.
 _TIE = np.float32(2e-4)
 
@@ -45,8 +46,14 @@ def differences(north: Floats, south: Floats, col: int) -> tuple[np.float32, np.
 
 
 @inlined
-def _greater(a: np.float32, b: np.float32) -> np.float32:
+def greater(a: np.float32, b: np.float32) -> np.float32:
+    """`b` if either is NaN, as the processor's own instruction has it."""
     return a if a > b else b
+
+
+@inlined
+def lesser(a: np.float32, b: np.float32) -> np.float32:
+    return a if a < b else b
 
 
 @kernel
@@ -64,13 +71,55 @@ def strongest(values: Floats, tests: Tests, scores: Floats, labels: Labels) -> N
             rest = southern if is_southern else northern
             which = np.int32(SOUTH_WEST if is_southern else NORTH_WEST)
             which = np.int32(which + (abs(a - rest) > abs(a + rest) + _TIE))
-            best = along(corner, abs(a) + _greater(abs(northern), abs(southern)))
+            best = along(corner, abs(a) + greater(abs(northern), abs(southern)))
             other = along(horizontal, abs(h) * taps.horizontal)
             which = np.int32(HORIZONTAL) if other > best + _TIE else which
-            best = _greater(other, best)
+            best = greater(other, best)
             other = along(vertical, abs(v) * taps.vertical)
             label[col] = np.int32(VERTICAL) if other > best + _TIE else which
-            score[col] = _greater(other, best)
+            score[col] = greater(other, best)
+
+
+@kernel
+def one_test(values: Floats, taps: tuple[np.float32, ...], curve: Curve, scores: Floats) -> None:
+    """Raise `scores` to those of the test whose u has these taps, where the window is whole."""
+    for row in range(scores.shape[0]):
+        north, south, held = values[row], values[row + 1], scores[row]
+        for col in range(held.size):
+            h, v, d = differences(north, south, col)
+            score = along(curve, abs(h * taps[0] + (v * taps[1] + d * taps[2])))
+            held[col] = score if held[col] != held[col] else greater(score, held[col])
+
+
+@kernel
+def pairwise(values: Floats, tests: Tests, scores: Floats, cost: np.float32, votes: Floats) -> None:
+    """Eq. 9: the best test's ratio must reach the reciprocal of the worst's. `cost` is the log of Eq. 8's right side.
+
+    `votes` takes the score where there is an edge, and -inf where there is none.
+    """
+    taps, corner, horizontal, vertical = tests
+    for row in range(scores.shape[0]):
+        north, south, score, vote = values[row], values[row + 1], scores[row], votes[row]
+        for col in range(score.size):
+            h, v, d = differences(north, south, col)
+            a, b, c = abs(h * taps.corner_h), v * taps.corner_v, d * taps.corner_d
+            least = lesser(abs(a - abs(b + c)), abs(a - abs(b - c if taps.southern else b + c)))
+            sides = lesser(along(horizontal, abs(h) * taps.horizontal), along(vertical, abs(v) * taps.vertical))
+            vote[col] = lesser(along(corner, least), sides)
+        for col in range(score.size):
+            vote[col] = OUTVOTED if log_odds(score[col]) + log_odds(vote[col]) < cost + cost else score[col]
+
+
+@kernel
+def to_probabilities(scores: Floats) -> None:
+    for at in range(scores.size):
+        scores[at] = probability_of(scores[at])
+
+
+@kernel
+def log_ratio(first: Floats, second: Floats, out: Floats) -> None:
+    for at in range(out.size):
+        out[at] = greater(_ZERO, log_odds(first[at]) - log_odds(second[at]))
 
 
 @kernel
@@ -90,5 +139,13 @@ def conclude(scores: Floats, labels: Labels, cut: np.float32, below: np.float32,
         score, label = scores[at], labels[at]
         probability = probability_of(score)
         passed = score > cut
-        scores[at] = _greater(above, probability) if passed else (below if probability > below else probability)
+        scores[at] = greater(above, probability) if passed else lesser(below, probability)
         labels[at] = label if passed else np.uint8(NO_EDGE if score == score else NOT_EVALUATED)
+
+
+@kernel
+def count_votes(votes: Floats, labels: Labels) -> None:
+    """Keep the labels of the windows that some layer found an edge in."""
+    for at in range(votes.size):
+        vote, label = votes[at], labels[at]
+        labels[at] = label if vote > OUTVOTED else np.uint8(NO_EDGE if vote == vote else NOT_EVALUATED)

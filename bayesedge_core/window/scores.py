@@ -20,7 +20,7 @@ _DEGREE = 6
 _NODES = (1 - np.cos(np.pi * (np.arange(16) + 0.5) / 16)) / 2  # Chebyshev's, for a / (a + u)
 _POWERS = np.arange(1, _DEGREE + 1)
 _LEAST_SQUARES = np.linalg.pinv(_NODES[:, None] ** _POWERS)
-_LEAST_MARGIN = 1e-8  # With d this small every probability is 1 in float32, and the tests still have an order.
+LEAST_MARGIN = 1e-8  # With d this small every probability is 1 in float32, and the tests still have an order.
 _FAR = 25.0  # Beyond this the normal tail is taken from its series, well before erfc underflows.
 
 # Φ(-x) = (1 + Σ c_k x^k)^-32 / 2, fitted by least squares: within 2e-6, and within 1% of itself up to x = 7.
@@ -61,7 +61,7 @@ def _fitted(correction: Callable[[float], float], width: float, shift: float) ->
 
 def score_curve(margin: float) -> Curve:
     """The score as a function of u, for d = `margin`."""
-    d = min(max(margin, _LEAST_MARGIN), 1e30)
+    d = min(max(margin, LEAST_MARGIN), 1e30)
     if d > 1e3:  # The correction is below ln(2) / d, and matters only where the probability is 0.
         return _fitted(lambda _: 0.0, 1.0, -d)
     return _fitted(lambda u: _correction(u, d), 4 / (1 + 2.8 * d), -d)
