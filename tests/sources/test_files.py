@@ -61,7 +61,7 @@ def test_windows_in_the_same_strips_share_their_read(tmp_path):
 
 def test_one_huge_strip_is_read_once_and_split(tmp_path):
     scene = open_scene(save(tmp_path / "strip.tif", np.ones((2100, 2100), np.uint16), blockysize=2100, compress="lzw"))
-    assert scene.chunks[1:] == ((1024, 1024, 52),) * 2
+    assert scene.chunks[1:] == ((512, 512, 512, 512, 52), (2100,))
     assert sum(key[0].startswith("read-") for key in scene.data.dask) == 1
 
 

@@ -156,6 +156,12 @@ def test_json_that_is_not_one_item(content, message, tmp_path):
         scene_of(tmp_path / "item.json")
 
 
+def test_an_item_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "item.json").write_bytes(b" " * (17 << 20))
+    with pytest.raises(SceneError, match="limit of 16 MiB"):
+        scene_of(tmp_path / "item.json")
+
+
 def test_published_items_with_local_files_for_their_assets(data, tmp_path):
     wanted = {
         "S2A_28QCH": ["B02", "B03", "B04", "B08"],

@@ -94,7 +94,7 @@ def _layers(sensor: Any, folder: Path, depth: int) -> list[_Layer]:
             raise unknown_sensor(str(sensor))
         if depth > MAX_EXTENDS:
             raise SettingsError(f"{path}: extends leads in a circle, or through more than {MAX_EXTENDS} files.")
-        return _extended(_anchored(read_yaml(path), path.parent), str(path), path.parent, depth)
+        return _extended(anchored(read_yaml(path), path.parent), str(path), path.parent, depth)
     values = getattr(sensor, "settings", sensor)
     if not isinstance(values, Mapping):
         raise SettingsError(f"A sensor is a name, a file, a mapping or a fitted model, not {type(sensor).__name__}.")
@@ -116,10 +116,10 @@ def _shipped_layers(name: str) -> list[_Layer]:
     return [_Layer(read_yaml(shipped_sensors()[name]), f"sensor {name}", name)]
 
 
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The values, with the relative path of a file starting at the file that names it."""
     beside = {key: folder / values[key] for key in _FILES if isinstance(values.get(key), str)}
     values = values | {key: str(path.absolute()) for key, path in beside.items() if os.path.lexists(path)}
     if isinstance(parts := values.get("mixture"), list):
-        values["mixture"] = [_anchored(part, folder) if isinstance(part, dict) else part for part in parts]
+        values["mixture"] = [anchored(part, folder) if isinstance(part, dict) else part for part in parts]
     return values

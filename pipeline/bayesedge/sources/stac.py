@@ -50,21 +50,27 @@ def item_offer(source: Any, settings: Settings, access: Access) -> Offer:
     return Offer(layers, "product", label, str(source.get("id", "")), sensor, (location,) if location else ())
 
 
-def _load(location: str, access: Access) -> Mapping[str, Any]:
-    def fetch(_: bool) -> bytes:
+def read_json(location: str, access: Access, limit: int = MAX_ITEM_BYTES) -> Any:
+    """The JSON at a path or URL, if it has no more than `limit` bytes."""
+
+    def fetch(_: bool) -> bytearray:
         text = bytearray()
         with access.stream(location, block_size=0 if location.startswith("http") else None) as stream:
-            while len(text) <= MAX_ITEM_BYTES and (piece := stream.read(1 << 20)):
+            while len(text) <= limit and (piece := stream.read(1 << 20)):
                 text += piece
-        return bytes(text)
+        return text
 
     text = retried(fetch, location)
-    if len(text) > MAX_ITEM_BYTES:
-        raise SceneError(f"{redact(location)} is larger than the limit of {MAX_ITEM_BYTES >> 20} MiB for a STAC Item.")
+    if len(text) > limit:
+        raise SceneError(f"{redact(location)} is larger than the limit of {limit >> 20} MiB.")
     try:
-        content = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SceneError(f"{redact(location)} is not JSON: {error}.") from None
+
+
+def _load(location: str, access: Access) -> Mapping[str, Any]:
+    content = read_json(location, access)
     items = content.get("features", [content]) if isinstance(content, dict) else content
     if not isinstance(items, list) or not all(isinstance(item, dict) and "assets" in item for item in items):
         raise SceneError(f"{redact(location)} is not a STAC Item: it has no assets.")
@@ -80,7 +86,7 @@ def _layers(item: Mapping[str, Any], base: str, settings: Settings, access: Acce
     data = [key for key in data if bands[key][0].get("name") or _common_name(bands[key][0])] or data
     layers = []
     for key, asset in assets.items():
-        raster = FileRaster(_absolute(asset["href"], base), access)
+        raster = FileRaster(absolute_href(asset["href"], base), access)
         described = bands[key]
         if len(described) > 1 and data == [key] and not share_name([key], settings.bands):
             for index, band in enumerate(described):
@@ -147,7 +153,8 @@ def _sensor(item: Mapping[str, Any]) -> str | None:
     return next((name for name in shipped_sensors() if name in named), None)
 
 
-def _absolute(href: str, base: str) -> str:
+def absolute_href(href: str, base: str) -> str:
+    """Where a link leads from the document at `base`."""
     if is_remote(href) or href.startswith(("/", "file://")):
         return located(href)
     if is_remote(base):

@@ -133,7 +133,9 @@ class _StoredRaster(ArrayRaster):
         sizes, blocks = {**array.sizes, **bands}, {**dict(zip(array.dims, chunks, strict=True)), **bands}
         reader = _Reader(self._store, str(array.name), array.dims, order, tuple(indexes), array.dtype.newbyteorder("="))
         shape, block = (tuple(each[dim] for dim in order) for each in (sizes, blocks))
-        return Stored(reader, shape, block, reader.dtype, stamp(self._store.location)).lazy(window, side)
+        # A Zarr variable's folder changes when its chunks are replaced, and the store's does not.
+        version = stamp(f"{self._store.location}/{array.name}") or stamp(self._store.location)
+        return Stored(reader, shape, block, reader.dtype, version).lazy(window, side)
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,11 @@ class Stored:
     """What changes when the file does."""
 
     def lazy(self, window: tuple[slice, slice], side: int | None) -> Array:
-        # Windows in one strip ask for the same read, so that it is done once for all of them.
+        # Windows in one strip or large tile ask for the same read, so that it is done once for all of them.
         read = [
-            slice(span.start // block * block, min(ceil(span.stop / block) * block, size)) if block > _SIDE else span
+            slice(span.start // block * block, min(ceil(span.stop / block) * block, size))
+            if block > _LEAST_SIDE
+            else span
             for span, block, size in zip(window, self.blocks[-2:], self.shape[-2:], strict=True)
         ]
         pixels = prod(span.stop - span.start for span in read)
@@ -65,7 +67,7 @@ class Stored:
         array = array[(..., *map(within, window, read))]
         if prod(array.chunksize[-2:]) > 4 * max(side, _SIDE) ** 2:
             # What follows the read needs several times a chunk's memory, which must not grow with a huge block.
-            return array.rechunk({-2: side, -1: side})
+            return array.rechunk({-2: _rows(side, array.chunksize[-1])})
         return array
 
     def _in_chunks(self, spans: tuple[slice, ...], side: int) -> Array:
@@ -73,8 +75,7 @@ class Stored:
         from dask.base import tokenize
 
         across = _multiple(self.blocks[-1], side)
-        # A power of two, so that chunks of one-row strips also fit the tiles of an output.
-        down = _multiple(self.blocks[-2], 2 ** ceil(log2(max(side * side / across, 1))) if across > 2 * side else side)
+        down = _multiple(self.blocks[-2], _rows(side, across))
         chunks = tuple(map(_cut, spans, (*self.blocks[:-2], down, across)))
         return da.from_array(
             _Part(self.read, spans, self.dtype),
@@ -133,6 +134,11 @@ def default_side(pixels: int, pixel_bytes: int) -> int:
     while side < min(sqrt(pixels / _MOST_CHUNKS), _GREATEST_SIDE):
         side *= 2
     return side
+
+
+def _rows(side: int, width: int) -> int:
+    """The height of a chunk. For a wide one it is a power of two, which fits the tiles of an output."""
+    return 1 << ceil(log2(max(side * side / width, 1))) if width > 2 * side else side
 
 
 def _multiple(block: int, about: int) -> int:
