@@ -17,7 +17,7 @@ def pack(values: NDArray[Any], step: float) -> NDArray[np.uint8]:
 
 
 def halve(pixels: NDArray[Any], *, are_labels: bool) -> NDArray[Any]:
-    """One pixel for every 2x2: the greatest value or, of labels, the first edge. A gap stays only where all four are."""
+    """One pixel for every 2x2: the greatest value or, of labels, the first edge. A gap stays only if all are gaps."""
     if pixels.shape[0] % 2 or pixels.shape[1] % 2:
         pixels = np.pad(pixels, [(0, size % 2) for size in pixels.shape], "edge")
     if pixels.dtype != np.uint8 and not are_labels:

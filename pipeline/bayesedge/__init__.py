@@ -1,9 +1,10 @@
 """Bayesian edge detection for satellite scenes of any size."""
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bayesedge import accessor
 from bayesedge_core import __version__
 from bayesedge_core.errors import BayesedgeError, SceneError, SettingsError
 
@@ -47,4 +48,6 @@ def __dir__() -> list[str]:
     return __all__
 
 
-accessor.register()
+# The command has no use for the accessor, and so answers --help without importing xarray.
+if os.path.basename(getattr(sys, "argv", [""])[0]) != "bayesedge":  # noqa: PTH119
+    import_module("bayesedge.accessor")

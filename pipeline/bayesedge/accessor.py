@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from bayesedge.model import Model
 
 
+@xr.register_dataarray_accessor("bayesedge")  # type: ignore[no-untyped-call]
+@xr.register_dataset_accessor("bayesedge")  # type: ignore[no-untyped-call]
 class Accessor:
     def __init__(self, raster: Any) -> None:
         self._raster = raster
@@ -45,8 +47,3 @@ class Accessor:
     def frequency(self, *args: Any, **options: Any) -> xr.Dataset:
         """How often each pixel of this result is an edge. See `bayesedge.frequency`."""
         return bayesedge.frequency(self._raster, *args, **options)
-
-
-def register() -> None:
-    xr.register_dataarray_accessor("bayesedge")(Accessor)  # type: ignore[no-untyped-call]
-    xr.register_dataset_accessor("bayesedge")(Accessor)  # type: ignore[no-untyped-call]

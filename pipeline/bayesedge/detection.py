@@ -18,6 +18,7 @@ from bayesedge.grid import GRID_MAPPING
 from bayesedge.model import FITTED, Model
 from bayesedge.redaction import redact
 from bayesedge.results import FORMAT_VERSION, layer_attrs
+from bayesedge.sampling import spread
 from bayesedge.scene import Scene
 from bayesedge.settings import Settings, resolve
 from bayesedge.sources import aligned, as_scene
@@ -28,6 +29,7 @@ from bayesedge_core.detector import Detector
 from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 
+_MOSAIC_SCENES = 128
 _TEXT = np.dtypes.StringDType()
 _EQUATION_1 = frozenset(FITTED) - {"value_range", "level_weights", "spread"}
 
@@ -82,12 +84,15 @@ def fit(source: Any, sensor: Any = None, *, sign: Sign | None = None, **settings
 
 
 def fit_mosaic(sources: Sequence[Any], sensor: Any = None, *, sign: Sign | None = None, **settings: Any) -> Model:
-    """One model for many scenes with the same bands, so that neighbours and later dates are comparable."""
+    """One model for many scenes with the same bands, so that neighbours and later dates are comparable.
+
+    Of more than 128 scenes, 128 are sampled, evenly spaced in the list.
+    """
     resolved = resolve(sensor, **settings)
     detector = make_detector(resolved)
     if not sources:
         raise SettingsError("There are no scenes to fit.")
-    scenes = [_scene(source, resolved, None, sign) for source in sources]
+    scenes = [_scene(sources[index], resolved, None, sign) for index in spread(len(sources), _MOSAIC_SCENES)]
     return fit_scenes(scenes, resolved, detector, detector.needs | _EQUATION_1)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from bayesedge_core.estimate import estimate
 
 from bayesedge.model import FITTED, Model
 from bayesedge.sampling import Sampler, Window, physical
@@ -16,6 +15,7 @@ from bayesedge.sources.naming import share_name
 from bayesedge_core.blocks import Storage
 from bayesedge_core.detector import Detector
 from bayesedge_core.errors import SettingsError
+from bayesedge_core.estimate import estimate
 
 logger = logging.getLogger(__name__)
 

@@ -76,7 +76,7 @@ class Sampler:
         self._rows = min(self._height, _SIDE * max(_SIDE // self._width, 1))
         self._cols = min(self._width, _SIDE * max(_SIDE // self._height, 1))
         self._dates = _in_coordinate_order(scene)
-        self._sampled_dates = [self._dates[index] for index in _spread(len(self._dates), _DATES)]
+        self._sampled_dates = [self._dates[index] for index in spread(len(self._dates), _DATES)]
 
     def corners(self) -> list[Window]:
         """A patch at each corner, or none if the scene is too small to have a collar."""
@@ -103,8 +103,8 @@ class Sampler:
     def _lattice(self) -> list[Place]:
         wanted = max(_WINDOWS // len(self._sampled_dates), _LEAST_WINDOWS_A_DATE)
         down, across = self._height // self._rows, self._width // self._cols
-        rows = _spread(down, max(round(sqrt(wanted)), ceil(wanted / across)))
-        cols = _spread(across, ceil(wanted / len(rows)))
+        rows = spread(down, max(round(sqrt(wanted)), ceil(wanted / across)))
+        cols = spread(across, ceil(wanted / len(rows)))
         return [
             (date, row * self._rows, col * self._cols) for date, row, col in product(self._sampled_dates, rows, cols)
         ]
@@ -163,17 +163,17 @@ class Sampler:
 
 
 def _computed(parts: list[Any], on_cluster: bool) -> list[Any]:
-    import dask
+    import dask.threaded
 
     if on_cluster:
         with client_of_task() as client:
             return list(dask.compute(*parts, scheduler=client))
     # A pool of its own: this may run in a task that holds the last thread of the caller's.
     with ThreadPoolExecutor(min(threads(), 4)) as pool:
-        return list(dask.compute(*parts, scheduler="threads", pool=pool, callbacks=[]))
+        return list(dask.compute(*parts, scheduler=dask.threaded.get, pool=pool, callbacks=[]))
 
 
-def _spread(count: int, wanted: int) -> list[int]:
+def spread(count: int, wanted: int) -> list[int]:
     """At most `wanted` of the indexes below `count`, evenly spaced."""
     wanted = min(wanted, count)
     return [(2 * index + 1) * count // (2 * wanted) for index in range(wanted)]

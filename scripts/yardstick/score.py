@@ -1,6 +1,6 @@
 """Boundary F-measure, calibration error, and the best that Canny can do on the same scenes.
 
-    python -m scripts.yardstick.score [--seed 0] [--truth FOLDER]    print tuned Canny's F on every simulated recipe and labelled set
+    python -m scripts.yardstick.score [--seed 0] [--truth FOLDER]    print tuned Canny's F on every recipe and set
 
 A truth raster holds 1 on a boundary, 0 off it and 255 where nothing is scored.
 """

@@ -1,5 +1,6 @@
 """The `bayesedge` command. Each subcommand is a module that imports what it needs only when it runs."""
 
+import gc
 import logging
 import signal
 import sys
@@ -54,4 +55,7 @@ def _stop(number: int, _: FrameType | None) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, _stop)
     warnings.filterwarnings("ignore", module="rasterio")
-    cli(prog_name="bayesedge")
+    try:
+        cli(prog_name="bayesedge")
+    finally:
+        gc.freeze()  # The interpreter then leaves without searching every library's objects for cycles.

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import click
 
+from bayesedge.cli.startup import preload
 from bayesedge.redaction import redact
 from bayesedge_core.errors import SettingsError
 
@@ -58,6 +59,7 @@ def settings(command: Command) -> Command:
     @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting. May be repeated.")
     @wraps(command)
     def with_settings(*args: Any, assignments: tuple[str, ...], **kwargs: Any) -> Any:
+        preload()
         from bayesedge.settings import Settings, parse_assignments, validated
 
         chosen = parse_assignments(assignments)

@@ -4,7 +4,6 @@ import json
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from rasterio.warp import transform_bounds
@@ -23,7 +22,7 @@ def stac_item(rasters: Rasters, layers: list[Layer], name: str) -> str:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     is_store = name.lower().endswith(".zarr")
     bands = [_band(layer) for layer in layers] * (1 if is_store else int(np.prod(rasters.shape[:-2])))
-    asset = {"href": f"./{quote(name)}", "type": "application/vnd+zarr" if is_store else _COG, "roles": ["data"]}
+    asset = {"href": f"./{name}", "type": "application/vnd+zarr" if is_store else _COG, "roles": ["data"]}
     properties = {
         **(_times(rasters) or {"datetime": now}),
         "proj:shape": list(grid.shape),
