@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
-from importlib.resources.abc import Traversable
 from itertools import pairwise, product
 from math import ceil
 from typing import Any, ClassVar, Self
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesedge_core import labels
-from bayesedge_core.context.features import features
+from bayesedge_core.context.features import WIDEST_SPACING, features
 from bayesedge_core.context.lines import trace
 from bayesedge_core.context.network import STRIDE, Weights, operate
 from bayesedge_core.context.scenery import SCENERIES, Scenery, uses_level
@@ -69,7 +68,6 @@ class Context(Detector[ContextTable]):
 
     halo: ClassVar[tuple[int, int]] = (HALO, HALO)
     offset: ClassVar[float] = 0.5
-    learned: ClassVar[Traversable] = files("bayesedge_core.context")
 
     def __post_init__(self) -> None:
         if self.scenery not in SCENERIES:
@@ -94,10 +92,17 @@ class Context(Detector[ContextTable]):
         return band.mean, band.spread or 1.0
 
     def table(self, bands: Sequence[BandModel]) -> ContextTable:
-        with (self.learned / "calibration.npz").open("rb") as file, np.load(file) as calibration:
+        spacings = tuple(band.spacing for band in bands)
+        if max(spacings) > WIDEST_SPACING:
+            raise SettingsError(
+                f"A band has spacing={max(spacings)}, but the context detector takes pixels that are repeated at most "
+                f"{WIDEST_SPACING} times. Leave the band out, or use it alone on its own grid."
+            )
+        learned = files("bayesedge_core.context")
+        with (learned / "calibration.npz").open("rb") as file, np.load(file) as calibration:
             odds = self.boundary_odds * np.exp(calibration[self.scenery])
         probabilities = (odds / (1 + odds)).astype(np.float32)
-        return ContextTable(Weights.read(self.learned), probabilities, tuple(band.spacing for band in bands))
+        return ContextTable(Weights.read(learned), probabilities, spacings)
 
     def decide(self, table: ContextTable, block: Block, out: Layers) -> None:
         present = np.zeros(block.values.shape[1:], np.bool_)

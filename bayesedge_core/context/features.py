@@ -10,7 +10,7 @@ Bytes = NDArray[np.uint8]
 
 CHANNELS = 7  # the four pixels of a cell, then the three below
 LEVEL, CALM, PRESENT = 4, 5, 6
-WIDEST_SPACING = 7
+WIDEST_SPACING = 7  # The halo has no room to blend wider repeats.
 CELL = 4  # pixels along the side of the cells in which layers are pooled and answers given
 LIMIT = 4.0  # No feature is larger.
 
@@ -59,10 +59,9 @@ def _blend(padded: Plane, down: int, right: int, weights: Plane, out: Plane) -> 
 
 def _blend_repeats(values: Plane, spacing: int) -> Plane:
     """Average over one of the band's own pixels, which turns repetition into linear interpolation."""
-    width = min(spacing, WIDEST_SPACING)
-    reach = width // 2
-    weights = np.full(2 * reach + 1, 1 / width, np.float32)
-    if width % 2 == 0:
+    reach = spacing // 2
+    weights = np.full(2 * reach + 1, 1 / spacing, np.float32)
+    if spacing % 2 == 0:
         weights[[0, -1]] /= 2
     for down, right in ((1, 0), (0, 1)):
         padded = np.pad(values, [(reach * down,), (reach * right,)], constant_values=np.nan)

@@ -1,5 +1,6 @@
 """The learned operator: encode each layer, pool the layers that are present, and judge the pool."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +8,6 @@ from importlib.resources.abc import Traversable
 from typing import Any, Self
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from bayesedge_core.compiled import kernel
@@ -36,6 +36,10 @@ class Weights:
 
 @lru_cache(maxsize=4)
 def _session(graph: bytes) -> Any:
+    # Unless this is set before it starts, ONNX Runtime reports its use to Microsoft and stores an identifier.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask supplies the threads.
     options.enable_mem_pattern = False  # It would keep a plan, and one more large buffer, for every shape of tile.

@@ -10,6 +10,7 @@ from torch.nn import functional
 from scripts.training.batches import Batch
 from scripts.training.network import Network
 
+_WARM_UP = 200
 _REPORT_EVERY = 2000
 _HEAD_WEIGHTS = torch.tensor([2.0] * 16 + [1.0] * 16).view(1, -1, 1, 1)
 
@@ -24,13 +25,14 @@ def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
     ]
 
 
-def learn(network: Network, batches: Iterator[Batch], steps: int) -> Iterator[int]:
-    """Take the steps, pausing now and then so that the caller can save what has been learned."""
+def learn(network: Network, batches: Iterator[Batch], steps: int, first: float, last: float) -> None:
+    """After a short warm-up, the learning rate falls evenly from the share `first` of its full value to `last`."""
     optimisers = _optimisers(network)
-    schedules = [
-        torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min((step + 1) / 200, 1 - step / steps))
-        for optimiser in optimisers
-    ]
+
+    def share(step: int) -> float:
+        return min((step + 1) / _WARM_UP, first + (last - first) * step / steps)
+
+    schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, share) for optimiser in optimisers]
     total, start = 0.0, time.monotonic()
     for step, batch in enumerate(islice(batches, steps), 1):
         weights = batch.scored.mul_(_HEAD_WEIGHTS)
@@ -45,4 +47,3 @@ def learn(network: Network, batches: Iterator[Batch], steps: int) -> Iterator[in
         if step % _REPORT_EVERY == 0:
             print(f"step {step}: loss {total / _REPORT_EVERY:.4f}, {time.monotonic() - start:.0f} s", flush=True)
             total = 0.0
-            yield step

@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 from itertools import pairwise, product
 
 import numpy as np
@@ -159,3 +162,23 @@ def test_a_huge_stray_value_spoils_nothing_beyond_the_halo():
 def test_meaningless_settings_are_refused(given, named):
     with pytest.raises(SettingsError, match=named):
         Context(**given)
+
+
+def test_repeats_too_wide_to_blend_are_refused():
+    with pytest.raises(SettingsError, match="spacing=8"):
+        Context().table([BandModel(), BandModel(spacing=8)])
+
+
+def test_the_runtimes_telemetry_is_off_before_it_is_loaded():
+    script = """
+import os, sys
+def watch(event, args):
+    if event == "import" and args[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)
+sys.addaudithook(watch)
+from bayesedge_core.context.network import _session
+_session(b"")
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "1"
