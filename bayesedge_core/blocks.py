@@ -13,6 +13,8 @@ from bayesedge_core.detector import Block, Detector
 from bayesedge_core.model import BandModel
 
 _DECIBELS_PER_NEPER = {"amplitude": 20 / log(10), "power": 10 / log(10)}
+# By the size of a float: values stop here, so that an undeclared fill such as -3.4e38 overflows no sum or square.
+_LIMITS = {4: 1e15, 8: 1e140}
 _STRIP_PIXELS = 1 << 16  # A strip of float32 this large stays in the processor's cache between the stages.
 _STRIP_HALOS = 12  # A strip is at least this many halos tall, so that little is worked out twice.
 
@@ -28,14 +30,18 @@ class Storage:
 
 
 @kernel
-def _rescale(stored: NDArray[Any], nodata: float, gain: float, shift: float, out: NDArray[Any], left: int) -> None:
+def _rescale(
+    stored: NDArray[Any], nodata: float, gain: float, shift: float, limit: float, out: NDArray[Any], left: int
+) -> None:
     for row in range(stored.shape[0]):
         source, target = stored[row], out[row, left:]
         for col in range(source.size):
             # In float64, so that a large offset is gone before the value is rounded to float32.
             value = np.float64(source[col])
             scaled = value * gain + shift
-            target[col] = scaled if (value != nodata) & (abs(scaled) < np.inf) else np.nan
+            scaled = -limit if scaled < -limit else scaled
+            scaled = limit if scaled > limit else scaled
+            target[col] = scaled if (value != nodata) & np.isfinite(source[col]) else np.nan
 
 
 def _real(stored: NDArray[Any], nodata: float | None) -> tuple[NDArray[Any], float]:
@@ -63,11 +69,11 @@ def convert(
     scale, offset = float(storage.scale), float(storage.offset)
     if storage.radiometry in _DECIBELS_PER_NEPER:
         linear = np.empty(stored.shape)
-        _rescale(stored, nodata, scale, offset, linear, 0)
+        _rescale(stored, nodata, scale, offset, _LIMITS[linear.itemsize], linear, 0)
         with np.errstate(divide="ignore", invalid="ignore"):
             stored, nodata = _real(np.log(linear, out=linear), None)
         scale, offset = _DECIBELS_PER_NEPER[storage.radiometry], 0.0
-    _rescale(stored, nodata, scale / unit, (offset - centre) / unit, out, left)
+    _rescale(stored, nodata, scale / unit, (offset - centre) / unit, _LIMITS[out.itemsize], out, left)
 
 
 @dataclass(frozen=True)

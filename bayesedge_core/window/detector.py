@@ -1,7 +1,8 @@
 """The window detector's settings, table and stages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import exp, log, sqrt
 
 import numpy as np
@@ -19,6 +20,7 @@ _Layers = list[tuple[Floats, Tests, optimal.Region | None]]
 
 _CHOICES = {"rule": ("strongest", "optimal", "pairwise"), "observe": ("pixels", "means"), "hypotheses": (7, 5)}
 _LAYERS = ("tests", "grey_level")
+_GREATEST_SNR = 1e20
 _CORNER_SIGNS = {
     names.NORTH_WEST: (1, 1, 1),
     names.NORTH_EAST: (1, -1, -1),
@@ -65,9 +67,10 @@ class Window(Detector[Table]):
         return frozenset({"mean", "signal_variance", "noise_variance", "signal_rho", "noise_rho", "delta"})
 
     def units(self, band: BandModel) -> tuple[float, float]:
-        return band.mean, sqrt(band.noise_variance)
+        return band.mean, sqrt(max(band.signal_variance, band.noise_variance))
 
     def table(self, bands: Sequence[BandModel]) -> Table:
+        bands = list(map(_within_float32, bands))
         entries = {band: (self._band_tests(band), self._band_region(band)) for band in set(bands)}
         return tuple(entries[band] for band in bands)
 
@@ -99,9 +102,7 @@ class Window(Detector[Table]):
             own_scores, own_labels = np.empty_like(scores), np.empty_like(labels)
             kernels.strongest(values, tests, own_scores, own_labels)
             kernels.pool(own_scores.ravel(), own_labels.ravel(), scores.ravel(), labels.ravel())
-        # With a step to spare on each side, so that a comparison in float32 or float64, by > or >=, comes out alike.
-        below, above = np.nextafter(np.float32(self.threshold), np.array([0, 1], np.float32))
-        kernels.conclude(scores.ravel(), labels.ravel(), np.float32(score_of(self.threshold)), below, above)
+        kernels.conclude(scores.ravel(), labels.ravel(), *_cuts(self.threshold))
 
     def _decide_by_votes(self, layers: _Layers, probabilities: Floats, labels: Labels) -> None:
         """Each layer decides alone. The strongest of those that find an edge names it."""
@@ -143,6 +144,21 @@ class Window(Detector[Table]):
             kernels.to_probabilities(scores.ravel())
             for test, own in zip(self._tests, scores, strict=True):
                 out[f"test_{test}"][:] = own
+
+
+@lru_cache
+def _cuts(threshold: float) -> tuple[np.float32, np.float32, np.float32]:
+    """The threshold as a score, and the probabilities nearest it that compare alike in float32 and float64."""
+    below, above = np.nextafter(np.float32(threshold), np.array([0, 1], np.float32))
+    return np.float32(score_of(threshold)), below, above
+
+
+def _within_float32(band: BandModel) -> BandModel:
+    """Past this ratio of the variances, the lesser one is lost in the rounding of the pixels anyway."""
+    least = max(band.signal_variance, band.noise_variance) / _GREATEST_SNR
+    return replace(
+        band, signal_variance=max(band.signal_variance, least), noise_variance=max(band.noise_variance, least)
+    )
 
 
 def _one_test(tests: Tests, test: int) -> tuple[tuple[np.float32, ...], Curve]:

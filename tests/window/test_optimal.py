@@ -9,7 +9,7 @@ def near_the_border(model, rng, count, hypotheses):
     """Windows whose posteriors straddle the no-edge region's faces, edges and corners, and some from the model."""
     gain, spread = model.posterior()
     directions = rng.normal(size=(count, 4))
-    directions[::2] = rng.integers(-3, 4, (len(directions[::2]), 4)) + [0.001, 0, 0, 0]
+    directions[::2] = rng.integers(-3, 4, (len(directions[::2]), 4)) + np.array([0.001, 0, 0, 0])
     reach = np.abs(directions @ CONTRASTS[KEPT[hypotheses]].T).max(axis=1, keepdims=True)
     means = directions / reach * model.delta + rng.multivariate_normal(np.zeros(4), spread, count) / 2
     return np.concatenate([np.linalg.solve(gain, means.T).T, model.draw(rng, count // 4)[1]])

@@ -88,7 +88,7 @@ def test_pairwise_matches_eq_9(model, form, miss_cost):
 @pytest.mark.parametrize("delta", [0, 1])
 def test_saturated_tests_do_not_tie(rule, delta):
     model = Model(noise_variance=0.01, signal_rho=(0.9, 0.9), noise_rho=(0, 0), delta=delta)
-    found = model.detect_windows(1000 * np.sign(CONTRASTS) + [0, 50, 150, 400], rule=rule)
+    found = model.detect_windows(1000 * np.sign(CONTRASTS) + np.array([0, 50, 150, 400]), rule=rule)
     assert found["label"].tolist() == [1, 2, 3, 4, 5, 6]
     assert (found["probability"] == 1).all()
 
