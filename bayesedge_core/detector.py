@@ -56,6 +56,10 @@ class Detector(ABC, Generic[Table]):
     def needs(self) -> frozenset[str]:
         """The fields of `BandModel` that it reads. When the user gives them all, the scene is not sampled."""
 
+    def noise(self, sample: NDArray[np.float64], band: BandModel) -> float:
+        """The noise variance to use where the user gave none."""
+        return band.noise_variance
+
     def fit(self, sample: NDArray[np.float64], band: BandModel) -> BandModel:
         """Fill in the unset fields that only this detector needs, from (window, row, column) values with NaN gaps."""
         return band

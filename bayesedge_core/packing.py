@@ -12,7 +12,7 @@ from bayesedge_core.labels import NOT_EVALUATED
 def pack(values: NDArray[Any], step: float) -> NDArray[np.uint8]:
     """Values as counts of `step`, with 255 for NaN."""
     packed = np.empty(values.shape, np.uint8)
-    _pack(np.require(values, np.float32, "CW").reshape(-1), np.float32(1 / step), packed.reshape(-1))
+    _pack(np.require(values, np.float32, ["C", "W"]).reshape(-1), np.float32(1 / step), packed.reshape(-1))
     return packed
 
 
@@ -27,7 +27,7 @@ def halve(pixels: NDArray[Any], *, are_labels: bool) -> NDArray[Any]:
         labels = halve(np.nan_to_num(pixels, nan=NOT_EVALUATED).astype(np.uint8), are_labels=True)
         return np.where(labels == NOT_EVALUATED, np.nan, labels).astype(pixels.dtype)
     halved = np.empty((pixels.shape[0] // 2, pixels.shape[1] // 2), np.uint8)
-    _halve(np.require(pixels, requirements="CW"), 1 if are_labels else 255, halved)
+    _halve(np.require(pixels, requirements=["C", "W"]), 1 if are_labels else 255, halved)
     return halved
 
 

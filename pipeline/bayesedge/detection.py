@@ -14,7 +14,7 @@ from bayesedge import tiling
 from bayesedge.detectors import has_prior_raster, make_detector
 from bayesedge.execution import shared_node
 from bayesedge.fitting import fit_scenes, given_by_band, given_settings
-from bayesedge.grid import GRID_MAPPING
+from bayesedge.grid import GRID_MAPPING, direction
 from bayesedge.model import FITTED, Model
 from bayesedge.redaction import redact
 from bayesedge.results import FORMAT_VERSION, layer_attrs
@@ -70,6 +70,7 @@ def detect(
             "format_version": FORMAT_VERSION,
             "detector": resolved.detector,
             "edge_offset": detector.offset,
+            "axis_directions": json.dumps([direction(coords.get(dim)) for dim in dims[-2:]]),
             "threshold": detector.threshold,
             "settings": json.dumps(given),
             "source": scene.source or "",

@@ -79,7 +79,10 @@ def fit_scenes(scenes: Sequence[Scene], settings: Settings, detector: Detector[A
     models = {}
     for index, band in enumerate(bands):
         sample = _joined([physical(survey.windows, index, survey.storage[index]) for survey in surveys])
-        models[band.name] = detector.fit(sample, estimate(sample, given[index], needs))
+        model = estimate(sample, given[index], needs)
+        if "noise_variance" in needs and not given[index].keys() & {"noise_variance", "snr"}:
+            model = replace(model, noise_variance=detector.noise(sample, model))
+        models[band.name] = detector.fit(sample, model)
     findings = tuple(dict.fromkeys(finding for survey in surveys for finding in survey.findings))
     return Model(models, dict(zip(models, surveys[0].storage, strict=True)), given_settings(settings), findings)
 

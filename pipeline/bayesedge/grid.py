@@ -35,6 +35,14 @@ def spatial_dims(raster: xr.DataArray) -> tuple[Hashable, Hashable]:
     return raster.dims[-2], raster.dims[-1]
 
 
+def direction(coord: xr.Variable | xr.DataArray | None) -> int:
+    """1 if an axis's coordinates rise, -1 if they fall, and 0 if they do not tell."""
+    if coord is None or coord.dtype.kind not in "iuf":
+        return 0
+    first, last = coord.to_numpy()[[0, -1]]
+    return int(last > first) - int(last < first)
+
+
 @dataclass(frozen=True)
 class Grid:
     """A raster's shape and georeferencing. `crs` belongs to the transform or, where there is none, to the GCPs."""

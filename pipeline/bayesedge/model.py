@@ -49,7 +49,10 @@ class Model:
         for name in FITTED:
             if name != "spacing" and (values := {band: each[name] for band, each in known.items() if name in each}):
                 fitted[name] = values if len(known) > 1 else next(iter(values.values()))
-        displaced = ("bounds", "bounds_crs", "snr" if "noise_variance" in fitted else None)
+        # An area and a mask file belong to one scene, too.
+        displaced = {"bounds", "bounds_crs", "snr" if "noise_variance" in fitted else None}
+        if set(self.given.get("mask", "")) & set("./"):
+            displaced.add("mask")
         return {key: value for key, value in self.given.items() if key not in displaced and value != "<array>"} | fitted
 
     def to_yaml(self) -> str:
@@ -81,7 +84,7 @@ class Model:
 
 
 def _known(holder: BandModel | Storage) -> dict[str, Any]:
-    known = {}
+    known: dict[str, Any] = {}
     for name, value in vars(holder).items():
         if isinstance(value, tuple):
             if not isnan(value[0]):

@@ -164,13 +164,14 @@ class Sampler:
 
 def _computed(parts: list[Any], on_cluster: bool) -> list[Any]:
     import dask.threaded
+    from dask.base import compute
 
     if on_cluster:
         with client_of_task() as client:
-            return list(dask.compute(*parts, scheduler=client))
+            return list(compute(*parts, scheduler=client))
     # A pool of its own: this may run in a task that holds the last thread of the caller's.
     with ThreadPoolExecutor(min(threads(), 4)) as pool:
-        return list(dask.compute(*parts, scheduler=dask.threaded.get, pool=pool, callbacks=[]))
+        return list(compute(*parts, scheduler=dask.threaded.get, pool=pool, callbacks=[]))
 
 
 def spread(count: int, wanted: int) -> list[int]:

@@ -29,6 +29,19 @@ def test_the_sample_is_bounded():
     assert len(reads) == 16
 
 
+def test_write_fits_once(tmp_path):
+    reads = []
+    scene = watched(fields(dtype=float), -1, lambda block_id, _: reads.append(block_id))
+    bayesedge.write(bayesedge.detect(scene), tmp_path / "edges.tif")
+    assert len(reads) == 2  # for the fit, and for the detection
+
+
+def test_a_model_does_not_carry_its_scenes_area_or_mask(geotiff):
+    mask = geotiff(np.zeros((90, 120), np.uint8), "mask.tif")
+    model = bayesedge.fit(geotiff(), mask=mask, bounds=(399960, 5099500, 400500, 5100000))
+    assert not {"mask", "bounds"} & set(model.settings)
+
+
 def test_a_sliver_of_data_that_the_lattice_misses_is_found(geotiff):
     values, sliver = np.zeros((3000, 3000), np.uint16), fields((100, 200))
     values[-100:, :200] = sliver

@@ -35,9 +35,8 @@ class _Commands(click.Group):
                 raise
             logger.debug("The error came from here:", exc_info=True)
             text = error.format_message() if isinstance(error, click.UsageError) else str(error)
-            failure = click.ClickException(" ".join(redact(text).split()))
-            failure.exit_code = getattr(error, "exit_status", getattr(error, "exit_code", 1))
-            raise failure from None
+            click.echo(f"Error: {' '.join(redact(text).split())}", err=True)
+            ctx.exit(getattr(error, "exit_status", getattr(error, "exit_code", 1)))
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
 

@@ -30,7 +30,7 @@ def preload() -> None:
 def _hidden(packages: tuple[str, ...]) -> Iterator[None]:
     """Make packages look absent for a while. Whoever needs one later imports it as usual."""
     unloaded = [name for name in packages if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(unloaded))
+    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
     try:
         yield
     finally:

@@ -19,9 +19,9 @@ from bayesedge.outputs.header import framed, header
 from bayesedge.outputs.pyramid import Joiner, Pyramid, Remnant, Tile, levels_of
 from bayesedge.outputs.rasters import Layer, Rasters
 from bayesedge.outputs.tags import geotiff_tags
+from bayesedge.sources.offer import MAX_BANDS
 from bayesedge_core.errors import SettingsError
 
-MAX_BANDS = 65535
 _CLASSIC_BYTES = 4_000_000_000  # With room for the header under the 4 GiB that a classic TIFF can address.
 _CHOICES = {
     "COMPRESS": tuple(GREATEST_LEVELS),
@@ -59,7 +59,7 @@ class CreationOptions:
 def check_fits_geotiff(rasters: Rasters) -> None:
     bands = prod(rasters.shape[:-2]) * len(rasters.names)
     if bands > MAX_BANDS:
-        raise SettingsError(f"A GeoTIFF holds at most {MAX_BANDS} bands, and this needs {bands}. Write a .zarr.")
+        raise SettingsError(f"This needs {bands:,} bands, and the limit for a GeoTIFF is {MAX_BANDS:,}. Write a .zarr.")
     grid, coords = rasters.grid, rasters.dataset.coords
     is_placed = grid.transform is not None or grid.gcps or grid.rpcs
     axes = [coords[dim] for dim in rasters.dims[-2:] if dim in coords and coords[dim].attrs.get("units") != "pixel"]

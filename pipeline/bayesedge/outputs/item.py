@@ -28,6 +28,7 @@ def stac_item(rasters: Rasters, layers: list[Layer], name: str) -> str:
         "proj:shape": list(grid.shape),
         **({"proj:transform": list(grid.transform)[:6], "proj:bbox": grid.bounds} if grid.transform else {}),
         **({"proj:code": None} | (grid.projection_fields() if grid.transform else {})),
+        **({"bayesedge:job": attrs["job"]} if "job" in attrs else {}),
         "processing:software": {"bayesedge": __version__},
         "processing:datetime": now,
         "processing:lineage": f"Edges found by the {attrs.get('detector')} detector, with {attrs.get('settings')}",
@@ -48,7 +49,7 @@ def stac_item(rasters: Rasters, layers: list[Layer], name: str) -> str:
 
 
 def _band(layer: Layer) -> dict[str, Any]:
-    band = {
+    band: dict[str, Any] = {
         "name": layer.name,
         "data_type": layer.dtype.name,
         "nodata": "nan" if layer.dtype.kind == "f" else layer.nodata,

@@ -83,15 +83,13 @@ class Rasters:
 
     def settle(self) -> None:
         """Fit the model now, so that no chunk is read and held while it waits, and the fit is done only once."""
-        import dask.threaded
-
-        lazy = {name: each for name, each in self.dataset.variables.items() if each.chunks}
+        lazy = {name: each for name, each in self.dataset.variables.items() if each.chunks is not None}
         arrays = execution.settled([variable.data for variable in lazy.values()])
         self.dataset = self.dataset.copy()
         for name, array in zip(lazy, arrays, strict=True):
             self.dataset.variables[name].data = array
         if "model" in self.dataset.coords:
-            self.dataset.variables["model"].load(scheduler=execution.current_client() or dask.threaded.get)
+            self.dataset.variables["model"].load(scheduler=execution.current_scheduler())
 
     def layers(self, *, float32: bool) -> list[Layer]:
         layers = []

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesedge_core.errors import SceneError, SettingsError
 from bayesedge_core.labels import NOT_EVALUATED
 
 _STORAGE_ATTRS = ("_CRS", "_FillValue", "scale_factor", "add_offset", "zarr_conventions", "AREA_OR_POINT", LAYOUT)
+_CHUNK_PIXELS = 1 << 23
 _PROBABILITIES = np.append(np.arange(NOT_EVALUATED) * PROBABILITY_STEP, np.nan).astype(np.float32)
 
 
@@ -48,7 +49,7 @@ def _check_version(location: str, version: Any) -> None:
 def _open_store(location: str, chunks: int | None, storage_options: Mapping[str, Any] | None) -> xr.Dataset:
     options = {"storage_options": dict(storage_options)} if storage_options else {}
     try:
-        stored: xr.Dataset = xr.open_zarr(location, mask_and_scale=False, consolidated=True, **options)  # type: ignore[arg-type]
+        stored: xr.Dataset = xr.open_zarr(location, chunks=None, mask_and_scale=False, consolidated=True, **options)  # type: ignore[arg-type]
     except (OSError, ValueError, KeyError) as error:
         raise SceneError(f"{redact(location)} cannot be opened as a Zarr store: {redact(error)}") from None
     _check_version(location, stored.attrs.get("format_version"))
@@ -58,7 +59,14 @@ def _open_store(location: str, chunks: int | None, storage_options: Mapping[str,
         stored = stored.assign_coords(grid.coords(spatial))
     for coord in stored.coords.values():
         coord.attrs.pop("_FillValue", None)
-    return stored.chunk(dict.fromkeys(spatial, chunks)) if chunks else stored
+    tile = layer.encoding["chunks"][-2:]
+    sizes = dict.fromkeys(layer.dims[:-2], 1) | dict.fromkeys(layer.dims[:-2][:1], _dates_together(tile))
+    return stored.chunk(sizes | {dim: chunks or size for dim, size in zip(spatial, tile, strict=True)})
+
+
+def _dates_together(tile: Sequence[int]) -> int:
+    """How many dates one task reads. With a task for each, the graph of a long series would outweigh its pixels."""
+    return max(_CHUNK_PIXELS // (tile[0] * tile[1]), 1)
 
 
 def _open_geotiff(location: str, chunks: int | None) -> xr.Dataset:
@@ -74,8 +82,12 @@ def _open_geotiff(location: str, chunks: int | None) -> xr.Dataset:
         raise SceneError(f"{redact(location)} has lost or gained bands since bayesedge wrote it.")
     layers = {}
     for first, (name, attrs) in enumerate(layout["layers"].items()):
-        bands = [file.values([index], whole, chunks)[0] for index in range(first, count, step)]
-        layers[name] = xr.Variable(dims, np.stack(bands).reshape(*dates, *grid.shape), attrs)
+        indexes, together = range(first, count, step), _dates_together([min(size, 512) for size in grid.shape])
+        parts = [
+            file.values(indexes[start : start + together], whole, chunks) for start in range(0, len(indexes), together)
+        ]
+        bands = np.concatenate(parts)
+        layers[name] = xr.Variable(dims, bands.reshape(*dates, *grid.shape) if dates else bands[0], attrs)
     coords: dict[Hashable, Any] = grid.coords((dims[-2], dims[-1]))
     for name, coord in layout["coords"].items():
         coords[name] = xr.conventions.decode_cf_variable(name, xr.Variable(**coord), mask_and_scale=False).load()

@@ -1,6 +1,5 @@
 """Writes a Zarr store: xarray makes its metadata and coordinates, and the tasks compress its chunks."""
 
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import xarray as xr
 from bayesedge.execution import Progress
 from bayesedge.grid import GRID_MAPPING, Grid
 from bayesedge.outputs.codecs import Codec
+from bayesedge.outputs.quiet import ignoring
 from bayesedge.outputs.rasters import Layer, Plane, Rasters, plain, tiles_of
 
 _TILE = 1024
@@ -74,9 +74,7 @@ def _metadata(rasters: Rasters, chunks: _Chunks) -> dict[str, bytes]:
         variables[layer.name] = xr.Variable(rasters.dims, hollow, attrs, chunks.encoding(layer, len(rasters.dims) - 2))
     dataset = xr.Dataset(variables, _coords(rasters), rasters.attrs() | placing)
     files: dict[str, Any] = {}
-    with warnings.catch_warnings():
-        # That version 3 does not specify consolidated metadata. xarray looks for it all the same.
-        warnings.simplefilter("ignore", ZarrUserWarning)
+    with ignoring(ZarrUserWarning):  # Version 3 does not specify consolidated metadata, but xarray looks for it.
         dataset.to_zarr(MemoryStore(files), zarr_format=chunks.zarr_format, compute=False, safe_chunks=False)
     return {key: buffer.to_bytes() for key, buffer in files.items()}
 
@@ -101,8 +99,7 @@ def _coords(rasters: Rasters) -> dict[Any, xr.Variable]:
 def _cf_mapping(grid: Grid) -> dict[str, Any]:
     import pyproj
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # CF has no name for some parameters. The WKT beside them has.
+    with ignoring(UserWarning):  # CF has no name for some parameters. The WKT beside them has.
         return plain(pyproj.CRS.from_user_input(grid.crs).to_cf())
 
 
