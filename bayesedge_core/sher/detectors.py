@@ -15,8 +15,8 @@ from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 from bayesedge_core.sher.domains import BandTable, Domain, DomainSettings, Mixture
 from bayesedge_core.sher.layers import LIKELIHOODS, ExtraLayers
-from bayesedge_core.sher.noise import variance_within_regions
 from bayesedge_core.sher.scores import EDGE, NO_EDGE, apply_prior, keep_strongest
+from bayesedge_core.sher.texture import variance_within_regions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,6 @@ NEVER = 1e-30
 
 _SUM_TOLERANCE = 0.01  # A matrix typed with three decimals passes, and one of counts does not.
 _RECOVERY_ROUNDS = 200
-# Of 0.3 to 0.8, this share of windows taken as flat drew about the best boundaries in labelled farmland.
-_FLAT_SHARE = 0.6
-_CHI_SQUARED_AT_FLAT_SHARE = 8.3505  # With 8 degrees of freedom.
 
 
 def check_matrix_levels(levels: int) -> None:
@@ -94,16 +91,6 @@ def recover_levels(histogram: ArrayLike, structure: ArrayLike) -> NDArray[np.flo
         true *= np.einsum("oc,o->c", structure, observed / np.einsum("oc,c->o", structure, true))
         np.maximum(true, NEVER, out=true)
     return true
-
-
-def variance_within_regions(sample: NDArray[np.float64]) -> float:
-    """The variance of the white noise that would make 3x3 windows vary as a typical one of the sample does."""
-    rows, cols = (size // 3 * 3 for size in sample.shape[1:])
-    pixels = [sample[:, row:rows:3, col:cols:3] for row in range(3) for col in range(3)]
-    with np.errstate(over="ignore", invalid="ignore"):
-        squares = 9 * np.var(pixels, axis=0)
-    squares = squares[np.isfinite(squares)]
-    return float(np.quantile(squares, _FLAT_SHARE)) / _CHI_SQUARED_AT_FLAT_SHARE if squares.size else np.nan
 
 
 def counted_noise(counts: NDArray[np.int64]) -> NDArray[np.float64]:

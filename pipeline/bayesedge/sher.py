@@ -54,8 +54,8 @@ def count_noise(
 ) -> NDArray[np.float64]:
     """Section 2.1: count the noise structure P(observed | true) from a clean and a noisy image of the same scene.
 
-    The images are anything that `detect` takes, and `sensor` and `settings` say how to read both. `value_range` holds the values of
-    the first and the last level, by default 0 and `levels` - 1. Noisy values beyond it count as its ends.
+    The images are anything that `detect` takes, and `sensor` and `settings` say how to read both. `value_range` holds
+    the values of the first and the last level, by default 0 and `levels` - 1. Noisy values beyond it count as its ends.
     """
     check_matrix_levels(levels)
     if not (value_range is None or value_range[0] < value_range[1]):

@@ -72,6 +72,16 @@ def test_texture_counts_as_noise_unless_the_noise_is_given(detector):
     assert (bayesedge.detect(image, detector=detector).probability[1:-1, 23] > 0.5).all()
 
 
+@each_detector
+@pytest.mark.parametrize("sigma", [0, 3])
+def test_dense_steps_are_not_taken_for_texture(detector, sigma):
+    squares = (np.indices((96, 96)) // 8).sum(axis=0) % 2
+    image = 100 + 40 * squares + np.random.default_rng(7).normal(0, sigma, squares.shape)
+    found = bayesedge.detect(image, detector=detector, spacing=1).probability.values > 0.5
+    assert found[1:-1, 7:-1:8].mean() > 0.97
+    assert found[4::8, 4::8].mean() < 0.01
+
+
 def test_white_noise_is_estimated_as_it_is():
     assert bayesedge.fit(step(sigma=3, shape=(300, 300)), detector="boundary").noise_variance == pytest.approx(
         9, rel=0.05
@@ -161,7 +171,9 @@ def test_a_raster_prior_applies_pixel_by_pixel(detector):
 
 @each_detector
 def test_the_costs_set_the_threshold(detector):
-    edges = bayesedge.detect(step(100, 111), detector=detector, miss_cost=4, **GIVEN)
+    edges = bayesedge.detect(
+        step(100, np.linspace(100, 116, 200)[:, None], shape=(200, 48)), detector=detector, miss_cost=4, **GIVEN
+    )
     assert ((edges.probability > 0.2) & (edges.probability < 0.5)).any()
     np.testing.assert_array_equal((edges.label > 0) & (edges.label < 255), edges.probability > 0.2)
 

@@ -1,0 +1,1 @@
+"""Repeats the experiments of both papers, draws their figures and weighs their claims."""
