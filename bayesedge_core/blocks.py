@@ -15,7 +15,8 @@ from bayesedge_core.model import BandModel
 _DECIBELS_PER_NEPER = {"amplitude": 20 / log(10), "power": 10 / log(10)}
 # By the size of a float: values stop here, so that an undeclared fill such as -3.4e38 overflows no sum or square.
 _LIMITS = {4: 1e15, 8: 1e140}
-_STRIP_PIXELS = 1 << 16  # A strip of float32 this large stays in the processor's cache between the stages.
+_STRIP_PIXELS = 1 << 18  # A strip of float32 this large stays in the processor's cache between the stages.
+_SHARING_LAYERS = 4  # Up to this many layers share those pixels. Smaller strips cost more in calls than they save.
 _STRIP_HALOS = 12  # A strip is at least this many halos tall, so that little is worked out twice.
 
 
@@ -108,7 +109,8 @@ class Decider:
         left = across.start - (cols.start - before)
         right = left + across.stop - across.start
         units = [self.detector.units(model) for model in self.models]
-        step = max(_STRIP_PIXELS // padded_width, _STRIP_HALOS * (before + after))
+        pixels = _STRIP_PIXELS // min(len(stored), _SHARING_LAYERS)
+        step = max(pixels // padded_width, _STRIP_HALOS * (before + after))
         values = np.empty(0, np.float32)
         for start in range(rows.start, rows.stop, step):
             stop = min(start + step, rows.stop)

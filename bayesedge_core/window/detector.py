@@ -20,7 +20,9 @@ _Layers = list[tuple[Floats, Tests, optimal.Region | None]]
 
 _CHOICES = {"rule": ("strongest", "optimal", "pairwise"), "observe": ("pixels", "means"), "hypotheses": (7, 5)}
 _LAYERS = ("tests", "grey_level")
-_GREATEST_SNR = 1e20
+_GREATEST_SNR = 1e30
+_GREATEST_MARGIN = 1e10  # Δ, in standard deviations of the noise
+_GREATEST_DELTA = 1e100
 _CORNER_SIGNS = {
     names.NORTH_WEST: (1, 1, 1),
     names.NORTH_EAST: (1, -1, -1),
@@ -67,7 +69,7 @@ class Window(Detector[Table]):
         return frozenset({"mean", "signal_variance", "noise_variance", "signal_rho", "noise_rho", "delta"})
 
     def units(self, band: BandModel) -> tuple[float, float]:
-        return band.mean, sqrt(max(band.signal_variance, band.noise_variance))
+        return band.mean, max(sqrt(band.noise_variance), min(band.delta, _GREATEST_DELTA))
 
     def table(self, bands: Sequence[BandModel]) -> Table:
         bands = list(map(_within_float32, bands))
@@ -154,11 +156,11 @@ def _cuts(threshold: float) -> tuple[np.float32, np.float32, np.float32]:
 
 
 def _within_float32(band: BandModel) -> BandModel:
-    """Past this ratio of the variances, the lesser one is lost in the rounding of the pixels anyway."""
-    least = max(band.signal_variance, band.noise_variance) / _GREATEST_SNR
-    return replace(
-        band, signal_variance=max(band.signal_variance, least), noise_variance=max(band.noise_variance, least)
-    )
+    """Widen a posterior that is far narrower than the pixels' own rounding, and keep its mean."""
+    delta = min(band.delta, _GREATEST_DELTA)
+    noise = max(band.noise_variance, (delta / _GREATEST_MARGIN) ** 2)
+    snr = min(max(band.signal_variance / band.noise_variance, 1 / _GREATEST_SNR), _GREATEST_SNR)
+    return replace(band, signal_variance=snr * noise, noise_variance=noise, delta=delta)
 
 
 def _one_test(tests: Tests, test: int) -> tuple[tuple[np.float32, ...], Curve]:

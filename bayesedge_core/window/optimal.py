@@ -23,7 +23,7 @@ from bayesedge_core.window.scores import LEAST_MARGIN, along, probability_of
 
 _REACH = np.float32(4)  # in spreads: a bound that is further from the mean than this is not felt
 _SUM_REACH = np.float32(3.5)
-_ROWS = np.float32(128)  # to a spread
+_ROWS = np.float32(192)  # to a spread
 _GROUP = 16  # terms of the series
 _MOST_GROUPS = 8
 _SETTLED = np.float32(2e-4)  # A mass below this is not worth refining.

@@ -95,7 +95,12 @@ def test_units_do_not_break_ties(scale, offset):
 @every_form
 @pytest.mark.parametrize(
     ("step", "settings"),
-    [(-3.4e38, {}), (1.7e308, {}), (50, {"noise_variance": 1e-300}), (50, {"signal_variance": 1e300})],
+    [
+        (-3.4e38, {}),
+        (1.7e308, {}),
+        (50, {"noise_variance": 1e-300}),
+        (50, {"signal_variance": 1e300, "noise_variance": 1}),
+    ],
 )
 def test_extremes_give_a_step_and_nothing_else(form, step, settings):
     image = np.repeat([[0.0], [0.0], [step], [step]], 2, axis=1)
