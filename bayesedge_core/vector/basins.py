@@ -96,8 +96,8 @@ def _blurred(level: NDArray[np.uint8], offset: float) -> NDArray[np.float32]:
     for _ in range(passes):
         total = total[1:] + total[:-1]
         total = total[:, 1:] + total[:, :-1]
-    blurred: NDArray[np.float32] = total / 4**passes
-    return blurred
+    total /= 4**passes
+    return total
 
 
 @kernel
@@ -112,7 +112,7 @@ def _drains(height: NDArray[np.float32]) -> NDArray[np.uint8]:
             for side in range(4):
                 if around[side] < lowest:
                     lowest, drain = around[side], _EAST + side
-            # A valley that runs on diagonally is no basin: the pixel joins the lower of the two on the way, which goes on.
+            # A valley that runs on diagonally is no basin: the pixel joins the lower of the two on the way.
             corners = (
                 height[row + 1, col + 1],
                 height[row + 1, col - 1],

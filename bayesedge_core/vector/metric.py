@@ -12,7 +12,7 @@ class Metric(NamedTuple):
     """The ground's measure at a lattice of nodes that runs from corner to corner of the scene."""
 
     terms: NDArray[np.float64]
-    """(4, row, column). A step of (x, y) pixels has the squared length `t0 x² + 2 t1 x y + t2 y²`; t3 is a pixel's area."""
+    """(4, row, column). A step (x, y) has the squared length `t0 x² + 2 t1 x y + t2 y²`, and a pixel the area t3."""
     across: float
     down: float
     """The pixels from one node to the next."""
@@ -59,7 +59,7 @@ def lengths(
 def areas(
     metric: Metric, starts: NDArray[np.int64], region: NDArray[np.int32], size: int, shape: tuple[int, int]
 ) -> NDArray[np.float64]:
-    """The area of each region. A run of pixels lies in one row, and ends where the next starts in the flattened scene."""
+    """The area of each region. A run lies in one row, and ends where the next starts in the flattened scene."""
     height, width = shape
     total = np.zeros(size)
     for run in range(starts.size):

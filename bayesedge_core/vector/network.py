@@ -13,6 +13,7 @@ from bayesedge_core.vector.tile import CERTAIN, gather
 
 _DEGREE = np.bitwise_count(np.arange(256)).astype(np.int64)
 _FIRST = np.array([(code & -code).bit_length() - 1 for code in range(256)])
+_SMOOTHINGS = 2  # Together a Gaussian of one pixel along the line.
 _WHISKER = 3  # Thinning grows a side branch of up to this many steps from each bump on a band.
 
 
@@ -88,19 +89,17 @@ def _erase(place: NDArray[np.int64], links: NDArray[np.uint8], width: int, paths
 
 
 @kernel
-def _smoothed(place: NDArray[np.int64], links: NDArray[np.uint8], width: int, shift: Any) -> NDArray[np.float64]:
+def _smoothed(place: NDArray[np.int64], links: NDArray[np.uint8], width: int, shift: Any) -> NDArray[np.float32]:
     """Each point but a free end, moved halfway to the mean of its neighbours, which takes the stairs out of a slant."""
-    points = np.empty((place.size, 2))
+    moved: NDArray[np.float32] = shift.copy()
     for pixel in range(place.size):
-        x, y = float(shift[pixel, 0]), float(shift[pixel, 1])
         degree = _DEGREE[links[pixel]]
         for heading in range(8 if degree > 1 else 0):
             if links[pixel] >> heading & 1:
                 other = _neighbour(place, width, pixel, heading)
-                x += (ACROSS[heading] + shift[other, 0] - shift[pixel, 0]) / (2 * degree)
-                y += (DOWN[heading] + shift[other, 1] - shift[pixel, 1]) / (2 * degree)
-        points[pixel, 0], points[pixel, 1] = place[pixel] % width + x, place[pixel] // width + y
-    return points
+                moved[pixel, 0] += (ACROSS[heading] + shift[other, 0] - shift[pixel, 0]) / (2 * degree)
+                moved[pixel, 1] += (DOWN[heading] + shift[other, 1] - shift[pixel, 1]) / (2 * degree)
+    return moved
 
 
 @kernel
@@ -122,7 +121,11 @@ class Network:
         free = [self._degree(end) == 1 for end in paths.ends]
         steps = np.diff(paths.starts) - 1
         self._erase(paths, (free[0] != free[1]) & (steps <= _WHISKER), steps)
-        self.points = _smoothed(*self._graph, shift)
+        for _ in range(_SMOOTHINGS):
+            shift = _smoothed(*self._graph, shift)
+        self.points: NDArray[np.float64] = shift.astype(float)
+        self.points[:, 0] += place % width
+        self.points[:, 1] += place // width
 
     def trace(self) -> Paths:
         # Room for the worst case, in which every link is a line. Pages that are never touched cost nothing.

@@ -1,4 +1,4 @@
-"""The basins of all tiles, joined across the tiles' rims and then across every border that is too weak to be a boundary."""
+"""The basins of all tiles, joined across the tiles' rims and then across every border that is too weak."""
 
 from itertools import pairwise
 from typing import Any
@@ -110,9 +110,6 @@ class Regions:
         if not chosen.any():
             return False
         owner = _groups(self.area.size, self.borders.first[chosen], self.borders.second[chosen])
-        self.owner, self.borders, self.area = (
-            owner[self.owner],
-            self.borders.between(owner),
-            np.bincount(owner, self.area),
-        )
+        self.owner, self.borders = owner[self.owner], self.borders.between(owner)
+        self.area = np.bincount(owner, self.area).astype(float, copy=False)
         return True

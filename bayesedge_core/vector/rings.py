@@ -14,7 +14,7 @@ _LEFT_X, _LEFT_Y = np.array([0, 0, -1, -1]), np.array([0, -1, -1, 0])
 
 
 class Rings(NamedTuple):
-    """Ring i is `corners[starts[i]:starts[i + 1]]`, closed. Region j has the rings `firsts[j]:firsts[j + 1]`, shell first."""
+    """Ring i is `corners[starts[i]:starts[i + 1]]`. Region j has the rings `firsts[j]:firsts[j + 1]`, shell first."""
 
     corners: NDArray[np.int32]
     """(x, y) from the scene's north-west corner. A region lies to the left of its rings, with row 0 at the top."""
@@ -56,7 +56,7 @@ def _walk(
             rightward = (heading + 3) % 4
             left = _run_at(place, rows, width, x + _LEFT_X[heading], y + _LEFT_Y[heading])
             right = _run_at(place, rows, width, x + _LEFT_X[rightward], y + _LEFT_Y[rightward])
-            # Where a region meets itself at a corner, turning right makes a shell and a hole that touch, which is valid.
+            # Where a region meets itself at a corner, turning right makes two rings that touch, which is valid.
             if region[right] == own:
                 heading, inner, is_corner = rightward, right, True
             elif region[left] == own:

@@ -15,7 +15,7 @@ ACROSS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
 
 _PEELS = 28  # Each reaches one pixel further, and takes one pixel off a band's width.
 HALO = _PEELS + 4  # Filling pinholes, hollowing and linking reach a pixel each, and the outermost ring is blanked.
-_WIDEST_SHIFT = 1.0  # A middle further than this from the skeleton is that of several edges together.
+_WIDEST_SHIFT = 1.25  # A middle further than this from the skeleton is that of several edges together.
 _SIDE_DISTANCE = 2.5  # Beyond the blur of most sensors, and still inside a narrow field.
 
 
@@ -141,7 +141,20 @@ def _beside(points: NDArray[np.float64], tangent: NDArray[np.int8]) -> tuple[NDA
     return rows, cols
 
 
-def skeleton(tile: Tile, *bands: NDArray[Any]) -> Skeleton:
+def _pair_shifts(tangent: NDArray[np.int8]) -> NDArray[np.float32]:
+    """What takes an offset to the south-east back to one along a single axis.
+
+    A detector that compares a pixel with its eastern and its southern neighbour sees half a pixel ahead along the axis
+    that crosses the line more squarely, and not along both. That tells only on lines that rise to the north-east.
+    """
+    extent = np.abs(tangent).astype(np.float32)
+    rising = tangent[:, 0] * tangent[:, 1] < 0
+    size = rising * extent.min(axis=1) / np.maximum(np.vecdot(extent, extent), 1)
+    shifts: NDArray[np.float32] = -extent[:, ::-1] * size[:, None] / 2
+    return shifts
+
+
+def skeleton(tile: Tile, *bands: NDArray[Any], of_pairs: bool = False) -> Skeleton:
     """The line pixels inside a tile's halo. `bands` hold the scene's values there, halo included."""
     level = tile.level
     pixels, links = thin(tile.edge)
@@ -151,6 +164,8 @@ def skeleton(tile: Tile, *bands: NDArray[Any]) -> Skeleton:
     pixels, links, rows, cols = pixels[own], links[own], rows[own], cols[own]
     tangent = _TANGENTS[links]
     shift = _shifts(level, pixels, tangent) + np.float32(0.5 + tile.offset)
+    if of_pairs:
+        shift += _pair_shifts(tangent)
     sides = np.empty((pixels.size, 2, len(bands)), np.float32)
     if bands:
         beside = _beside(np.column_stack([cols, rows]) + shift, tangent)

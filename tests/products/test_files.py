@@ -75,9 +75,14 @@ def test_a_name_is_only_a_name(name, tmp_path):
     assert len(read(target.rename(tmp_path / f"plain{target.suffix}"))) == 1
 
 
-def test_a_file_says_where_it_came_from(saved, tmp_path):
-    write_vectors(polygons(saved, min_area=900), tmp_path / "fields.gpkg")
-    said = pyogrio.read_info(tmp_path / "fields.gpkg")["layer_metadata"]
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_file_says_where_it_came_from(saved, suffix, tmp_path):
+    target = tmp_path / f"fields{suffix}"
+    write_vectors(polygons(saved, min_area=900), target)
+    if suffix == ".geojson":
+        said = json.loads(target.read_text())["bayesedge"]
+    else:
+        said = read(target).attrs if suffix == ".parquet" else pyogrio.read_info(target)["layer_metadata"]
     assert said["bayesedge_version"] == bayesedge.__version__
     assert json.loads(said["source_files"]) == [str(saved)]
     assert json.loads(said["product_settings"])["min_area"] == 900

@@ -160,7 +160,7 @@ def test_a_scene_on_another_grid_is_refused():
 @pytest.mark.parametrize("value", [0, np.nan])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (40, 40)])
 def test_no_edges_give_an_empty_table(value, shape):
-    found = lines(result(np.full(shape, value)), scene=raster(np.ones(shape)), simplify=1, within=(0, 0, 1, 1))
+    found = lines(result(np.full(shape, value)), scene=raster(np.ones(shape)), simplify=1, within=(0, 0, 1e6, 1e7))
     assert found.empty and found.crs == UTM
     assert list(found) == ["length", "probability", "left", "right", "date", "geometry"]
 
@@ -172,7 +172,8 @@ def test_no_edges_give_an_empty_table(value, shape):
         ({"simplify": float("nan")}, "simplify=nan"),
         ({"crs": "EPSG:banana"}, "not a CRS"),
         ({"within": (3, 0, 1, 1)}, "west < east"),
-        ({"within": shapely.Point(0, 0)}, "no polygon"),
+        ({"within": shapely.Point(5e5, 5e6)}, "no polygon"),
+        ({"within": (14.9, 45, 15.1, 45.2)}, "looks like degrees"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -1,3 +1,4 @@
+import geopandas as gpd
 import numpy as np
 import pyproj
 import pytest
@@ -9,7 +10,7 @@ from rasterio.crs import CRS
 from rasterio.transform import GCPTransformer, RPCTransformer
 
 from bayesedge.grid import Grid
-from bayesedge.products import lines, polygons
+from bayesedge.products import lines, polygons, write_vectors
 from bayesedge.products.placement import Placement
 from bayesedge_core.errors import SceneError, SettingsError
 from tests.products.made import UTM, raster, result, tangle
@@ -83,7 +84,7 @@ def test_simplifying_is_in_metres_on_a_grid_of_degrees():
     assert 2000 < simple.hausdorff_distance(full).max() < 4200
 
 
-def test_a_full_disk_has_lengths_up_to_its_limb():
+def test_a_full_disk_has_lengths_up_to_its_limb(tmp_path):
     crs = CRS.from_string("+proj=geos +h=35786023 +lon_0=-75 +ellps=WGS84")
     grid = Grid((60, 60), crs, Affine(181000, 0, -5430000, 0, -181000, 5430000))
     edges = tangle(4, grid.shape, grid)
@@ -91,6 +92,34 @@ def test_a_full_disk_has_lengths_up_to_its_limb():
     assert (found["length"] > 0.99 * found.length).all()
     with pytest.raises(SettingsError, match="no place in WGS 84"):
         polygons(edges, crs=4326)
+    with pytest.raises(SettingsError, match="must be in WGS 84"):
+        write_vectors(found, tmp_path / "lines.geojson")
+
+
+WORLD = Grid((60, 120), WGS84, Affine(3, 0, 0, 0, -2, 60))
+POLE = Grid((60, 70), CRS.from_epsg(3413), Affine(25000, 0, -9e5, 0, -25000, 7e5))
+
+
+@pytest.mark.parametrize(("grid", "crs"), [(WORLD, 3857), (POLE, 4326)])
+def test_a_crs_that_would_tear_the_scene_is_refused(grid, crs):
+    with pytest.raises(SettingsError, match="tear the scene apart"):
+        lines(tangle(4, grid.shape, grid), crs=crs)
+
+
+@pytest.mark.parametrize("crs", [8857, 6933, 4269])
+def test_the_whole_world_can_be_reprojected(crs):
+    grid = Grid((60, 120), WGS84, Affine(3, 0, -180, 0, -3, 90))
+    found = polygons(result(np.zeros(grid.shape), grid=grid), crs=crs)
+    assert found.is_valid.all() and found["area"].tolist() == pytest.approx([510.066e12], rel=1e-3)
+
+
+@pytest.mark.parametrize("grid", [WORLD, POLE, GRIDS["utm-across-180"]])
+def test_geojson_is_cut_at_the_antimeridian(grid, tmp_path):
+    found = lines(tangle(4, grid.shape, grid))
+    write_vectors(found, tmp_path / "lines.geojson")
+    parts = gpd.read_file(tmp_path / "lines.geojson").explode()
+    assert len(parts) > len(found) and np.abs(parts.total_bounds).max() <= 180
+    assert sum(map(EARTH.geometry_length, parts.geometry)) == pytest.approx(found["length"].sum(), rel=0.01)
 
 
 def test_unevenly_spaced_coordinates_are_followed():

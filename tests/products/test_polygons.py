@@ -5,6 +5,7 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio import features
+from scipy import ndimage
 
 from bayesedge.grid import Grid
 from bayesedge.products import polygons
@@ -74,6 +75,26 @@ def test_the_probability_closes_what_the_labels_leave_open():
     probability[:15, 39] = 1
     assert len(polygons(result(probability, 0.5))) == 2
     assert len(polygons(result(probability, 0.5), min_probability=0.7)) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1, 4])
+def test_borders_between_batches_are_simplified_and_shared_too(seed, monkeypatch):
+    whole = polygons(tangle(seed), simplify=25)
+    monkeypatch.setattr("bayesedge.products.dividing._BATCH", 5)
+    batched = polygons(tangle(seed), simplify=25)
+    assert len(batched) > 10
+    assert_coverage(batched)
+    assert batched.area.sum() == pytest.approx(whole.area.sum())
+    assert batched.count_coordinates().sum() == pytest.approx(whole.count_coordinates().sum(), rel=0.05)
+
+
+def test_the_corners_of_a_broad_ridge_are_not_cut_off():
+    fields = scenes.fields(200, 40, np.random.default_rng(1))
+    truth = scenes.boundaries(fields)
+    edges = result(ndimage.distance_transform_edt(~truth) <= 2, 0.5)
+    edges["label"] *= truth
+    sizes = np.bincount(fields.ravel())
+    assert (sizes > 100).sum() <= len(polygons(edges, min_probability=0.3)) <= (sizes > 0).sum()
 
 
 def test_known_fields_come_back():

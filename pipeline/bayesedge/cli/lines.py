@@ -31,7 +31,7 @@ def command(
     bands: tuple[str, ...],
     **rest: Any,
 ) -> None:
-    """Trace the edges in EDGES from junction to junction, and write them to TARGET: a .gpkg, .geojson, .fgb or .parquet.
+    """Trace EDGES from junction to junction, and write the lines to TARGET: a .gpkg, .geojson, .fgb or .parquet.
 
     A scene with only GCPs is placed by thin-plate spline, which is no terrain correction.
 

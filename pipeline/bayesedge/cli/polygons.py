@@ -13,7 +13,10 @@ from bayesedge.cli import vectors
     "--min-area", type=float, metavar="M2", help="Merge smaller regions into a neighbour.  [default: 25 pixels]"
 )
 @click.option(
-    "--min-probability", type=float, metavar="P", help="The least mean probability of a border.  [default: 0.3]"
+    "--min-probability",
+    type=float,
+    metavar="P",
+    help="The least mean probability of a border.  [default: 0.5; for context 0.3]",
 )
 @vectors.shared_options
 def command(edges: str, target: str, **rest: Any) -> None:

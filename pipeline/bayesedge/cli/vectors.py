@@ -39,9 +39,12 @@ def deliver(
 
     place = products.check_vector_target(target, overwrite=overwrite, sources=[edges])
     given = {name: value for name, value in given.items() if value is not None}
+    if place.suffix in GEOJSON and "crs" in given:
+        from bayesedge.products.placement import as_crs
+
+        if not as_crs(given["crs"]).equals(4326, ignore_axis_order=True):
+            raise SettingsError(f"GeoJSON is always in EPSG:4326. For --crs {given['crs']}, write a .gpkg.")
     result = open_edges(edges, chunks=chunks)
     with execution.scheduler(scheduler), options.progress_bar(target) as progress:
         frame = make(result, progress=progress, **given)
-    if place.suffix in GEOJSON and "crs" in given and not frame.crs.equals(4326, ignore_axis_order=True):
-        raise SettingsError(f"GeoJSON is always in EPSG:4326, so --crs {given['crs']} needs a .gpkg, .fgb or .parquet.")
     products.write_vectors(frame, target, overwrite=overwrite)

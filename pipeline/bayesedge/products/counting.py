@@ -73,7 +73,7 @@ def _groups(dates: xr.DataArray, by: str | None) -> NDArray[np.int64]:
 
 
 def _counts(label: Any, groups: NDArray[np.intp], size: int) -> Any:
-    """(2, group, ...) from (date, ...). One tree sums both counts of all groups, so no chunk waits for a second reader."""
+    """(2, group, ...) from (date, ...). One tree sums all the counts, so no chunk waits for a second reader."""
     axes = tuple(range(label.ndim))
     groups = da.from_array(groups, chunks=label.chunks[:1])
     tallies = da.blockwise(_tally, axes, label, axes, groups, (0,), meta=np.empty((), object), adjust_chunks={0: 1})

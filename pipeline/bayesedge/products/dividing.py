@@ -84,7 +84,7 @@ def _joined(outlines: NDArray[Any], owner: NDArray[np.int32]) -> NDArray[Any]:
     """One polygon for each owner. Few own more than one: those that took in what simplifying left too small."""
     order, sizes = np.argsort(owner, kind="stable"), np.bincount(owner)
     starts = np.cumsum(sizes) - sizes
-    joined = outlines[order[starts]]
+    joined: NDArray[Any] = outlines[order[starts]]
     for region in np.flatnonzero(sizes > 1):
         joined[region] = shapely.union_all(outlines[order[starts[region] :][: sizes[region]]])
     return joined

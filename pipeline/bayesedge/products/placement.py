@@ -19,6 +19,7 @@ Points = NDArray[Any]
 Mapping = Callable[[Points], Points]
 
 _NODES = 129  # The ground's measure is worked out at this many places along each axis.
+_JUMP = 50  # A step between nodes that is this many times its neighbour has crossed the edge of the map.
 _TRUE_SCALE = 0.01  # A projection that is this close to the ground everywhere is measured on the map, as a GIS does.
 
 
@@ -29,10 +30,15 @@ class Placement:
         grid = Grid.of(raster)
         self._shape = grid.shape
         self._own, self._own_crs = _georeferencing(raster, grid)
-        self.crs = self._own_crs if crs is None else _output_crs(crs, self._own_crs)
+        self.crs = self._own_crs if crs is None else as_crs(crs)
         self._reproject = None
         if self.crs != self._own_crs:
+            if self._own_crs is None:
+                raise SettingsError(
+                    f"The scene has no CRS, so it cannot be brought to {self.crs.name}. Leave crs unset."
+                )
             self._reproject = _transformer(self._own_crs, self.crs)
+            self._check_unbroken()
         self.is_affine = grid.transform is not None and self._reproject is None
         self.metric = self._measure(grid.transform is not None)
 
@@ -52,6 +58,20 @@ class Placement:
             raise self._out_of_bounds()
         return points
 
+    def _nodes(self) -> Points:
+        across, down = np.meshgrid(*(np.linspace(0, size, _NODES) for size in self._shape[::-1]))
+        return np.column_stack([across.ravel(), down.ravel()])
+
+    def _check_unbroken(self) -> None:
+        """Refuse a CRS whose edge runs through the scene: features there would be drawn across the whole map."""
+        lattice = self._to_output(self._nodes()).reshape(_NODES, _NODES, 2)
+        lattice[~np.isfinite(lattice)] = np.nan
+        for rows in (lattice, lattice.swapaxes(0, 1)):
+            steps = np.linalg.norm(np.diff(rows, axis=0), axis=-1)
+            is_jump = np.maximum(steps[1:], steps[:-1]) > _JUMP * np.minimum(steps[1:], steps[:-1])
+            if is_jump[:, 1:-1].any():  # The outermost row of a global grid is a pole, where steps have no length.
+                raise SettingsError(f"The edge of {self.crs.name} would tear the scene apart. Choose another crs.")
+
     def _out_of_bounds(self) -> SettingsError:
         return SettingsError(f"Part of the scene has no place in {self.crs.name}. Choose another crs.")
 
@@ -60,8 +80,9 @@ class Placement:
             return self._own(pixels)
         own = self._own(np.vstack([pixels, np.array(self._shape[::-1]) / 2]))
         points = np.column_stack(self._reproject.transform(*own.T))
-        if self.crs.is_geographic and np.isfinite(points).all():
-            points[:, 0] = _beside(points[:, 0], points[-1, 0])
+        if self.crs.is_geographic:
+            with np.errstate(invalid="ignore"):
+                points[:, 0] = _beside(points[:, 0], points[-1, 0])
         return points[:-1]
 
     @staticmethod
@@ -72,8 +93,7 @@ class Placement:
 
     def _measure(self, is_regular: bool) -> Metric:
         """Metres, or the grid's own units when it has no CRS."""
-        across, down = np.meshgrid(*(np.linspace(0, size, _NODES) for size in self._shape[::-1]))
-        nodes = np.column_stack([across.ravel(), down.ravel()])
+        nodes = self._nodes()
 
         def metric(steps: NDArray[np.float64]) -> Metric:
             steps = np.pad(steps, ((0, 0), (0, 0), (0, 3 - steps.shape[2]))).reshape(2, _NODES, _NODES, 3)
@@ -116,19 +136,17 @@ def _transformer(source: Any, target: Any) -> pyproj.Transformer:
         raise SettingsError(f"There is no way from {source.name} to {target.name}. Choose another crs.") from error
 
 
-def _output_crs(crs: Any, own: pyproj.CRS | None) -> Any:
+def as_crs(crs: Any) -> Any:
     try:
-        wanted = pyproj.CRS.from_user_input(crs)
+        return pyproj.CRS.from_user_input(crs)
     except pyproj.exceptions.CRSError as error:
         raise SettingsError(f"crs={crs!r} is not a CRS. Give a code such as EPSG:4326, or WKT.") from error
-    if own is None:
-        raise SettingsError(f"The scene has no CRS, so it cannot be brought to {wanted.name}. Leave crs unset.")
-    return wanted
 
 
 def _beside(longitudes: NDArray[np.float64], centre: float) -> NDArray[np.float64]:
     """Longitudes that run on past 180°, so that a scene across the antimeridian stays in one piece."""
-    return longitudes - 360 * np.rint((longitudes - centre) / 360)
+    turns: NDArray[np.float64] = np.rint((longitudes - centre) / 360)
+    return longitudes - 360 * turns
 
 
 def _georeferencing(raster: xr.DataArray, grid: Grid) -> tuple[Mapping, Any]:
@@ -177,9 +195,7 @@ def _rational(grid: Grid) -> Mapping:
 
     def place(pixels: Points) -> Points:
         # GDAL inverts by iteration, and by default stops a tenth of a pixel away.
-        with RPCTransformer(grid.rpcs, rpc_pixel_error_threshold=1e-6, rpc_max_iterations=50) as transformer:
-            return np.column_stack(
-                transformer.xy(pixels[:, 1], pixels[:, 0], np.full(len(pixels), height), offset="ul")
-            )
+        with RPCTransformer(grid.rpcs, rpc_pixel_error_threshold=1e-6, rpc_max_iterations=50) as rpcs:
+            return np.column_stack(rpcs.xy(pixels[:, 1], pixels[:, 0], np.full(len(pixels), height), offset="ul"))
 
     return place

@@ -4,6 +4,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from itertools import accumulate
 from typing import Any, TypeAlias, TypeVar
@@ -14,7 +15,7 @@ import xarray as xr
 
 import bayesedge
 from bayesedge.execution import Progress, stream
-from bayesedge.grid import GRID_MAPPING, spatial_dims
+from bayesedge.grid import GRID_MAPPING, direction, spatial_dims
 from bayesedge.redaction import redact
 from bayesedge.sources.access import located
 from bayesedge_core.errors import SettingsError
@@ -54,22 +55,24 @@ class Maps:
     """The maps of a result, one for each date or whatever else it keeps apart."""
 
     def __init__(self, edges: xr.Dataset) -> None:
-        self.offset = edges.attrs.get("edge_offset")
+        self.offset: Any = edges.attrs.get("edge_offset")
         if self.offset not in (0, 0.5):
             raise SettingsError(
                 f"The result's edge_offset attribute is {self.offset}, but it takes 0 or 0.5 to place its edges. "
                 "Copy the attrs of the Dataset that detect returned."
             )
+        if not edges.label.size:
+            raise SettingsError(f"The result is empty: its sizes are {dict(edges.sizes)}.")
         self.dims = spatial_dims(edges.label)
         # The offset is to the south-east of the array as it was detected, so a flip since then is undone.
         directions = json.loads(edges.attrs.get("axis_directions", "[0, 0]"))
-        flipped = [dim for dim, way in zip(self.dims, directions, strict=True) if _direction(edges[dim]) * way < 0]
+        flipped = [
+            dim for dim, way in zip(self.dims, directions, strict=True) if direction(edges.coords.get(dim)) * way < 0
+        ]
         edges = edges.isel(dict.fromkeys(flipped, slice(None, None, -1)))
         self.edges = edges[["label", "probability"]].transpose(..., *self.dims)
         self.kept = self.edges.label.dims[:-2]
         self.shape: tuple[int, int] = self.edges.label.shape[-2:]
-        if not self.edges.label.size:
-            raise SettingsError(f"The result is empty: its sizes are {dict(self.edges.sizes)}.")
 
     def each(
         self,
@@ -91,7 +94,8 @@ class Maps:
 
         def collect(result: tuple[Any, Found]) -> None:
             place, finding = result
-            found[place].append(finding)
+            # Memory that a worker thread took stays that thread's once freed. A copy's serves the geometries later.
+            found[place].append(deepcopy(finding))
             if len(found[place]) == len(tiling[0]) * len(tiling[1]):
                 joined[place] = join(found.pop(place))
 
@@ -117,12 +121,6 @@ class Maps:
         }
 
 
-def _direction(axis: xr.DataArray) -> float:
-    return (
-        float(axis[-1]) - float(axis[0]) if axis.size and axis.name in axis.coords and axis.dtype.kind in "iuf" else 0
-    )
-
-
 def _is_time(coord: xr.DataArray) -> bool:
     return coord.dtype.kind == "M" or (coord.dtype == object and hasattr(coord, "dt"))
 
@@ -143,7 +141,7 @@ def _tiling(chunks: tuple[int, ...], halo: int) -> tuple[int, ...]:
 def _in_tile(
     find: Callable[..., Found], halo: int, starts: list[dict[int, int]], offset: float, start: Any, *blocks: Any
 ) -> tuple[Any, Found]:
-    """The map that a chunk belongs to, and what is found in it. `starts` leads from places with halos to those without."""
+    """The map that a chunk belongs to, and what is found in it. `starts` takes the halos out of a place."""
     origin = starts[0][start[-2]], starts[1][start[-1]]
     spans = zip(start[-2:], blocks[0].shape[-2:], starts, strict=True)
     beyond = [(halo * (first == 0), halo * (first + size == max(axis))) for first, size, axis in spans]

@@ -1,6 +1,7 @@
 """From the network of line pixels to LineStrings on the map."""
 
 import os
+from functools import partial
 from typing import Any
 
 import geopandas as gpd
@@ -42,7 +43,8 @@ class Tracer:
             self._sources += [opened.source or "", *opened.files]
 
     def frame(self, progress: Progress | None) -> gpd.GeoDataFrame:
-        batches = self._maps.each(skeleton, HALO, self._trace, progress, list(self._bands.values()))
+        find = partial(skeleton, of_pairs=self._maps.edges.attrs.get("detector") == "gradient")
+        batches = self._maps.each(find, HALO, self._trace, progress, list(self._bands.values()))
         frame = as_frame(batches, self._maps, self._placement.crs, "lines")
         frame.attrs = with_sources(frame.attrs, self._sources)
         return frame
@@ -100,6 +102,15 @@ def _area(within: Any, crs: Any) -> shapely.Geometry:
         shapes = gpd.GeoSeries([within])
     else:
         shapes = gpd.GeoSeries([_box(within)])
+    if (
+        shapes.crs is None
+        and crs is not None
+        and crs.is_projected
+        and (np.abs(shapes.total_bounds) <= [360, 90] * 2).all()
+    ):
+        raise SettingsError(
+            f"within looks like degrees, but the output is in {crs.name}. Set crs to EPSG:4326, or give a vector file."
+        )
     if not np.isfinite(shapes.get_coordinates().to_numpy()).all():
         raise SettingsError("within reaches places that the output's CRS does not. Give a smaller area.")
     shapes = shapes.make_valid(method="structure", keep_collapsed=False)
