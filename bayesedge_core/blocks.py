@@ -39,7 +39,7 @@ def _rescale(
         for col in range(source.size):
             # In float64, so that a large offset is gone before the value is rounded to float32.
             value = np.float64(source[col])
-            scaled = value * gain + shift
+            scaled = float(value * gain + shift)
             scaled = -limit if scaled < -limit else scaled
             scaled = limit if scaled > limit else scaled
             target[col] = scaled if (value != nodata) & np.isfinite(source[col]) else np.nan
@@ -111,7 +111,7 @@ class Decider:
         units = [self.detector.units(model) for model in self.models]
         pixels = _STRIP_PIXELS // min(len(stored), _SHARING_LAYERS)
         step = max(pixels // padded_width, _STRIP_HALOS * (before + after))
-        values = np.empty(0, np.float32)
+        values = np.empty((0, 0, 0), np.float32)
         for start in range(rows.start, rows.stop, step):
             stop = min(start + step, rows.stop)
             down = slice(max(start - before, 0), min(stop + after, height))

@@ -28,7 +28,7 @@ _GROUP = 16  # terms of the series
 _MOST_GROUPS = 8
 _SETTLED = np.float32(2e-4)  # A mass below this is not worth refining.
 _WHOLE = np.float32(1 << 28)  # The series is summed as integers, which may be added in any order.
-_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
+_ZERO, _HALF, _ONE = np.array([0, 0.5, 1], np.float32)
 
 
 class Axis(NamedTuple):
@@ -82,8 +82,8 @@ def region(contrasts: Sequence[Posterior], delta: float, unit: float, hypotheses
 
     def axis(contrast: Posterior, margin: float, folded: bool) -> Axis:
         share = contrast.spread / total
-        numbers = np.array([unit / 2 * contrast.gain / contrast.spread, margin, share], np.float32)
-        return Axis(*numbers, _waves(margin, frequencies * share, folded))
+        tap, limit, weight = np.array([unit / 2 * contrast.gain / contrast.spread, margin, share], np.float32)
+        return Axis(tap, limit, weight, _waves(margin, frequencies * share, folded))
 
     distances = np.arange(2 * _SUM_REACH * _ROWS + 1)[:, None] / float(_ROWS) - float(_SUM_REACH)
     return Region(

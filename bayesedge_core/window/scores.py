@@ -24,8 +24,10 @@ LEAST_MARGIN = 1e-8  # With d this small every probability is 1 in float32, and 
 _FAR = 25.0  # Beyond this the normal tail is taken from its series, well before erfc underflows.
 
 # Φ(-x) = (1 + Σ c_k x^k)^-32 / 2, fitted by least squares: within 2e-6, and within 1% of itself up to x = 7.
-_TAIL = tuple(np.float32([2.4931829e-2, 1.0269060e-2, 1.3701444e-3, -6.4605655e-5, 1.5104893e-5, 4.7276925e-7]))
-_HALF, _ONE, _LAST_TAIL = np.float32([0.5, 1, 12])
+_TAIL = tuple(
+    np.array([2.4931829e-2, 1.0269060e-2, 1.3701444e-3, -6.4605655e-5, 1.5104893e-5, 4.7276925e-7], np.float32)
+)
+_HALF, _ONE, _LAST_TAIL = np.array([0.5, 1, 12], np.float32)
 
 
 def _log_tail(x: float) -> float:
@@ -84,7 +86,7 @@ def along(curve: Curve, u: np.float32) -> np.float32:
 
 @inlined
 def log_odds(score: np.float32) -> np.float32:
-    return _HALF * score * along(_ODDS, abs(score))
+    return np.float32(_HALF * score * along(_ODDS, abs(score)))
 
 
 @inlined
