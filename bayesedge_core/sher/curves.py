@@ -24,6 +24,7 @@ _LEAST_SIGMA = 0.05  # One level is then 20σ: every posterior for whole levels 
 _END_SIGMAS = 8  # How far an end of the range makes itself felt.
 _SUM_SIGMAS = 12  # Further from m than this, a level counts for less than NEVER.
 _FLATNESS = 4e-4  # Three curves enter a likelihood ratio, and the posterior moves by at most a quarter of their error.
+_GROUPS_PER_SIGMA = 128
 _TERMS_AT_ONCE = 1 << 18
 
 Row = NDArray[np.float32]
@@ -84,7 +85,11 @@ def gaussian_curves(levels: int, sigma: float, weights: tuple[float, ...] | None
     for count in counts:
         density[count] = _knots_per_level(count, sigma)
         means = np.arange(int((tabled - 1) * density[count]) + 3) / density[count]
-        curve = _curve(means, log_weights - count * log_normalisers, sigma / sqrt(count))
+        width = sigma / sqrt(count)
+        # Thousands of equally likely levels under one bell are summed in groups, which keeps the table quick to build.
+        group = 1 if weights else max(int(min(width, tabled) / _GROUPS_PER_SIGMA), 1)
+        grouped = np.logaddexp.reduceat(log_weights - count * log_normalisers, np.arange(0, tabled, group))
+        curve = _curve((means - (group - 1) / 2) / group, grouped, width / group)
         plateau[count] = np.interp(middle, means, curve)
         first_knot[count] = sum(map(len, parts))
         parts.append(curve - plateau[count])

@@ -22,6 +22,7 @@ _STEPS_PER_SIGMA = 2  # With levels this fine, it does not show where between th
 _MOST_REFINEMENT = 1 << 14  # float32 tells no finer levels apart.
 _TAIL = 0.001  # The share of the sample at each end that may lie outside an estimated range.
 _RANGE_MARGIN = 6  # In σ. Keeps the scene's values clear of the ends, which are not real limits of its sensor.
+_FURTHEST = 1e5  # In σ. Undeclared fill such as -3.4e38 must not leave float32 too coarse for the real values.
 _UNSEEN = 0.01  # The share of a recovered distribution that is spread evenly, for the levels that the sample missed.
 _MOST_REPEATS = 3
 
@@ -166,6 +167,9 @@ class Mixture:
     def estimate_range(self, values: NDArray[np.float64], band: BandModel, least_span: float) -> tuple[float, float]:
         sigma = max(self._sigmas(band))
         low, high = np.quantile(values, [_TAIL, 1 - _TAIL]) if values.size else (0.0, 0.0)
+        if high - low > _FURTHEST * sigma and (inner := values[(values > low) & (values < high)]).size:
+            middle = np.median(inner)
+            low, high = max(low, middle - _FURTHEST * sigma), min(high, middle + _FURTHEST * sigma)
         margin = max(_RANGE_MARGIN * sigma, (least_span * sigma - (high - low)) / 2, np.spacing(abs(high)))
         return float(low - margin), float(high + margin)
 

@@ -18,6 +18,7 @@ COARSE_SIGMA = 0.5
 """With less noise than this many levels, it matters where between two levels a value lies."""
 
 _WHOLE = 1e-3  # A value this near a level holds that level, but for the rounding of its units.
+_EXTREME_SIGMA = 1e9  # Beyond this or its reciprocal float32 would overflow, and no posterior changes any more.
 _COUNTS = {"interior": (9,), "boundary": tuple(range(1, 10)), "gradient": (1, 2)}
 _SPLITS = 256  # The ways to split nine pixels in two: each of the eight neighbours is with the centre or apart from it.
 _APART = np.array([split.bit_count() for split in range(_SPLITS)])
@@ -238,6 +239,7 @@ class _CoarseLevels:
 
 def gaussian_scorer(detector: str, levels: int, sigma: float, weights: tuple[float, ...] | None) -> Scorer:
     """A detector's likelihoods under noise of `sigma` grey levels."""
+    sigma = min(max(sigma, 1 / _EXTREME_SIGMA), _EXTREME_SIGMA)
     scorer: Scorer = getattr(_Domain(levels, gaussian_curves(levels, sigma, weights, _COUNTS[detector])), detector)
     if sigma >= COARSE_SIGMA:
         return scorer

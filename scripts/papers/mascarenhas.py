@@ -87,7 +87,7 @@ def _costs_and_gradient(report: Report, trial: Cartoon, delta: float) -> None:
     report.figure("snr5", {"the cartoon": trial.clean, "SNR = 5": trial.copies[0]} | panels)
     even, raised, best, low, high, rival = map(trial.score, maps.values())
     report.claim(
-        "Fig. 24: raising C10 from 1 to 1.5 brings them back",
+        "Fig. 24: raising C10 from 1 to 1.5 solves this",
         f"From {even} to {raised}",
         raised.recall > even.recall + 0.05 and raised.f > even.f,
     )

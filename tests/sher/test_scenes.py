@@ -103,6 +103,14 @@ def test_a_blank_scene_has_no_edges(detector, value):
 
 
 @each_detector
+@pytest.mark.parametrize("fill", [-9999, -3.4e38, 1e20])
+def test_undeclared_fill_leaves_the_rest_of_the_scene_alone(detector, fill):
+    image = step(0.1, 0.14, 0.002, (96, 48)).astype(np.float32)
+    image[:56] = fill
+    assert_only_the_step(bayesedge.detect(image, detector=detector, layers=LOGS).isel(y=slice(56, None)))
+
+
+@each_detector
 def test_units_do_not_matter(detector):
     counts = np.rint(step(100, 112, 3)).astype(np.uint8)
     expected = bayesedge.detect(counts, detector=detector).probability
@@ -185,13 +193,14 @@ def test_the_gradient_names_the_direction():
 
 @each_detector
 @pytest.mark.parametrize("degrees", range(0, 180, 15))
-def test_the_offset_puts_a_step_where_it_is(detector, degrees):
+def test_a_traced_step_lies_where_it_is(detector, degrees):
     normal = np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
     # A step along an axis or a diagonal shows only which pixels it passes between, so it is put midway.
-    across = np.tensordot(normal, np.indices((64, 64)), 1) - normal @ [32, 32] - np.abs(normal).max() / 2
-    edges = bayesedge.detect(np.where(across > 0, 150, 50), detector=detector, **GIVEN)
-    found = across[edges.probability.values > 0.5] + edges.attrs["edge_offset"] * normal.sum()
-    assert abs(found.mean()) < 0.25
+    place = normal @ [32, 32] + np.abs(normal).max() / 2
+    image = np.where(np.tensordot(normal, np.indices((64, 64)), 1) > place, 150, 50)
+    scene = xr.DataArray(image, {"y": np.arange(64.0), "x": np.arange(64.0)})
+    (line,) = bayesedge.lines(bayesedge.detect(scene, detector=detector, **GIVEN)).geometry
+    assert abs(np.mean(np.array(line.segmentize(0.5).coords)[:, ::-1] @ normal) - place) < 0.1
 
 
 def test_replacement_noise_forgives_an_impulse():

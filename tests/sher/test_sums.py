@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import fftconvolve
 from scipy.special import expit, logit, logsumexp
 
 import bayesedge
@@ -52,19 +53,24 @@ def test_gaussian_tables_match_the_sums(detector, levels, sigma, sums, on_window
 
 
 @pytest.mark.parametrize("detector", ["interior", "gradient"])
-def test_sixteen_bit_levels_match_the_sums(detector, on_windows):
-    level, sigma = np.arange(65536), 30
+@pytest.mark.parametrize("sigma", [30, 1500])
+def test_sixteen_bit_levels_match_the_sums(detector, sigma, on_windows):
+    level = np.arange(65536)
     windows = hard_windows(detector, 65536, sigma, 30)
-    bell = np.exp(-0.5 * (np.arange(-400, 401) / sigma) ** 2)
-    log_normalisers = np.log(np.convolve(np.ones(65536), bell, "same"))
+    bell = np.exp(-0.5 * (np.arange(-8 * sigma, 8 * sigma + 1) / sigma) ** 2)
+    log_normalisers = np.log(fftconvolve(np.ones(65536), bell, "same"))
 
     def log_f(pixels):
         return logsumexp(sum(-0.5 * ((pixel - level) / sigma) ** 2 - log_normalisers for pixel in pixels), b=1 / 65536)
 
     edge = [-9 * np.log(65536) if len(each) == 9 else log_f(each[:1]) + log_f(each[1:]) for each in windows]
-    expected = expit(np.array(edge) - [log_f(each) for each in windows] + logit(0.1))
-    found = on_windows(windows, detector=detector, levels=65536, value_range=(0, 65535), noise_variance=sigma**2)
+    no_edge = [log_f(each) for each in windows]
+    expected = expit(np.array(edge) - no_edge + logit(0.1))
+    found = on_windows(
+        windows, detector=detector, levels=65536, value_range=(0, 65535), noise_variance=sigma**2, layers=LOGS
+    )
     np.testing.assert_allclose(found["probability"], expected, atol=0.001)
+    np.testing.assert_allclose(found["log_likelihood_no_edge"], no_edge, atol=0.001)
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
