@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bayesedge.jobs import run
     from bayesedge.model import Model
     from bayesedge.outputs import open_edges, write
-    from bayesedge.pictures import explore, plot, preview
+    from bayesedge.pictures import explore, plot, preview, sheet
     from bayesedge.products import frequency, lines, polygons
     from bayesedge.sources import open_scene
 
@@ -24,14 +24,15 @@ _HOMES = {
     "jobs": ("run",),
     "model": ("Model",),
     "outputs": ("open_edges", "write"),
-    "pictures": ("explore", "plot", "preview"),
+    "pictures": ("explore", "plot", "preview", "sheet"),
     "products": ("frequency", "lines", "polygons"),
     "sources": ("open_scene",),
 }
 
 __all__ = [
     "BayesedgeError", "Model", "SceneError", "SettingsError", "__version__", "detect", "explore", "fit", "fit_mosaic",
-    "frequency", "lines", "open_edges", "open_scene", "plot", "polygons", "preview", "run", "sher", "write",
+    "frequency", "lines", "open_edges", "open_scene", "plot", "polygons", "preview", "run", "sheet", "sher",
+    "write",
 ]  # fmt: skip
 
 

@@ -106,11 +106,13 @@ class _Survey:
         self._scene, self._settings = scene, settings
         self.storage = [band.storage for band in scene.bands]
         self.findings: list[str] = []
-        sampler = Sampler(scene)
-        if scene.values.dtype.kind in "iu" and scene.values.dtype.itemsize == 2:
-            self._notice_collar(sampler)
+        is_16_bit = scene.values.dtype.kind in "iu" and scene.values.dtype.itemsize == 2
+        undeclared = [index for index, band in enumerate(scene.bands) if is_16_bit and not band.nodata_is_settled]
         is_in_doubt = any(band.counts or band.storage.radiometry in _LINEAR_RADAR for band in scene.bands)
-        self.windows: list[Window] = sampler.windows(self.storage) if wants_windows or is_in_doubt else []
+        sampler = Sampler(scene)
+        corners, windows = sampler.draw(corners=bool(undeclared), windows=wants_windows or is_in_doubt)
+        self._notice_collar(corners, undeclared)
+        self.windows = sampler.completed(windows, self.storage) if windows else []
         if is_in_doubt:
             self._notice_units()
 
@@ -120,10 +122,8 @@ class _Survey:
         spaced = np.unique(full[((np.arange(count) + 0.5) * len(full) / count).astype(int)]) if len(full) else full
         self.windows = [self.windows[index].copy() for index in spaced]
 
-    def _notice_collar(self, sampler: Sampler) -> None:
-        open_bands = [index for index, band in enumerate(self._scene.bands) if not band.nodata_is_settled]
-        corners = sampler.corners() if open_bands else []
-        for index in open_bands:
+    def _notice_collar(self, corners: Sequence[Window], bands: Sequence[int]) -> None:
+        for index in bands:
             if any(not corner.values[index].any() for corner in corners):
                 self.storage[index] = replace(self.storage[index], nodata=0.0)
                 self._note("A corner is filled with zeros, so 0 is read as nodata. Set nodata=none to keep it as data.")

@@ -78,27 +78,30 @@ class Sampler:
         self._dates = _in_coordinate_order(scene)
         self._sampled_dates = [self._dates[index] for index in spread(len(self._dates), _DATES)]
 
-    def corners(self) -> list[Window]:
-        """A patch at each corner, or none if the scene is too small to have a collar."""
-        if min(self._height, self._width) < 2 * _CORNER:
-            return []
-        places = product(self._sampled_dates, (0, self._height - _CORNER), (0, self._width - _CORNER))
-        return self._read(list(places), _CORNER, _CORNER)
+    def draw(self, *, corners: bool, windows: bool) -> tuple[list[Window], list[Window]]:
+        """A patch at each corner, and windows on a lattice. Read together, they decode a block that they share once."""
+        patches = []
+        if corners and min(self._height, self._width) >= 2 * _CORNER:  # A smaller scene has no room for a collar.
+            ends = product(self._sampled_dates, (0, self._height - _CORNER), (0, self._width - _CORNER))
+            patches = [self._part(place, _CORNER, _CORNER) for place in ends]
+        places = (self._wholes() or self._lattice()) if windows else []
+        shape = (self._height, self._width) if self._wholes() else (self._rows, self._cols)
+        read = self._read([*patches, *(self._part(place, *shape) for place in places)])
+        areas = zip(places, read[len(patches) :], strict=True)
+        return read[: len(patches)], [window for area in areas for _, window in self._split(*area)]
 
-    def windows(self, storage: Sequence[Storage]) -> list[Window]:
-        """Windows on a lattice and, if those hold too little data, more from wherever there is some."""
-        down, across = ceil(self._height / self._rows), ceil(self._width / self._cols)
-        if down * across * len(self._dates) <= _WHOLE_WINDOWS:
-            places: list[Place] = [(date, 0, 0) for date in self._dates]
-            wholes = self._read(places, self._height, self._width)
-            drawn = [window for pair in zip(places, wholes, strict=True) for _, window in self._split(*pair)]
-        else:
-            places = self._lattice()
-            drawn = self._read(places, self._rows, self._cols)
-            drawn += self._search(set(places), sum(window.present(storage) for window in drawn), storage)
+    def completed(self, drawn: list[Window], storage: Sequence[Storage]) -> list[Window]:
+        """The windows that were drawn and, if those hold too little data, more from wherever there is some."""
+        if not self._wholes():
+            drawn = drawn + self._search(set(self._lattice()), sum(each.present(storage) for each in drawn), storage)
         if len(self._dates) > 1:
-            drawn.sort(key=lambda window: window.values.tobytes())  # so that the order of the dates cannot show
+            return sorted(drawn, key=lambda window: window.values.tobytes())  # The order of the dates must not show.
         return drawn
+
+    def _wholes(self) -> list[Place]:
+        """Every date, if the scene is small enough to be sampled whole."""
+        windows = ceil(self._height / self._rows) * ceil(self._width / self._cols) * len(self._dates)
+        return [(date, 0, 0) for date in self._dates] if windows <= _WHOLE_WINDOWS else []
 
     def _lattice(self) -> list[Place]:
         wanted = max(_WINDOWS // len(self._sampled_dates), _LEAST_WINDOWS_A_DATE)
@@ -115,7 +118,8 @@ class Sampler:
         areas = self._scattered(height, width)
         found: list[Window] = []
         while (short := counts < _ENOUGH_PIXELS).any() and (batch := list(islice(areas, _AREA_WINDOWS))):
-            for place, area in zip(batch, self._read(batch, height, width), strict=True):
+            read = self._read([self._part(place, height, width) for place in batch])
+            for place, area in zip(batch, read, strict=True):
                 fresh = [(part.present(storage), part) for at, part in self._split(place, area) if at not in taken]
                 fresh.sort(key=lambda pair: -pair[0][short].sum())
                 for present, window in fresh[:_AREA_WINDOWS]:
@@ -141,16 +145,17 @@ class Sampler:
         for row, col in product(range(0, height, self._rows), range(0, width, self._cols)):
             yield (date, top + row, left + col), area.cut(slice(row, row + self._rows), slice(col, col + self._cols))
 
-    def _read(self, places: Sequence[Place], height: int, width: int) -> list[Window]:
-        parts = [self._part(date, slice(row, row + height), slice(col, col + width)) for date, row, col in places]
-        if not isinstance(self._scene.values, np.ndarray):
+    def _read(self, parts: list[tuple[Array, Array | None]]) -> list[Window]:
+        if parts and not isinstance(self._scene.values, np.ndarray):
             parts = _computed(parts, is_on_cluster(self._scene.values) or is_on_cluster(self._scene.missing))
         return [
             Window(values, None if missing is None else np.broadcast_to(missing, values.shape))
             for values, missing in parts
         ]
 
-    def _part(self, date: Date, rows: slice, cols: slice) -> tuple[Array, Array | None]:
+    def _part(self, place: Place, height: int, width: int) -> tuple[Array, Array | None]:
+        date, top, left = place
+        rows, cols = slice(top, top + height), slice(left, left + width)
         values, missing = self._scene.values, self._scene.missing
         # Where a chunk spans the scene's width, as strips do, the windows of one row had better share its read.
         if self._scene.window and not isinstance(values, np.ndarray) and values.numblocks[-1] > 1:
