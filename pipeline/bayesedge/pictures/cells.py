@@ -1,0 +1,115 @@
+"""Reduces rasters of any size to square cells, one for each dot of a picture, a chunk at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge.execution import stream
+from bayesedge.scene import Array
+from bayesedge_core import labels
+from bayesedge_core.blocks import Storage, convert
+
+Plane = NDArray[np.float32]
+Measure = Callable[..., Sequence[NDArray[Any]]]
+
+DIRECTIONS = {
+    "horizontal": (labels.HORIZONTAL,),
+    "vertical": (labels.VERTICAL,),
+    "rising": (labels.NORTH_WEST, labels.SOUTH_EAST),
+    "falling": (labels.NORTH_EAST, labels.SOUTH_WEST),
+    "unknown": (labels.UNDIRECTED,),
+}
+"""The labels of the edges that run each way, with row 0 at the top."""
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One map of a result, in cells that are `side` pixels wide."""
+
+    side: int
+    counts: Plane
+    """(direction, row, column): how many of a cell's pixels are edges of each of `DIRECTIONS`."""
+    evaluated: Plane
+    """The share of a cell's pixels that were evaluated."""
+    probability: Plane
+    """The mean over those pixels, or NaN if there are none."""
+
+    @classmethod
+    def of(cls, label: Array, probability: Array, side: int = 1) -> "Cells":
+        sums = _summed(_edge_measures, [label, probability], side)
+        evaluated, total = sums[-2:]
+        areas = np.outer(*(np.minimum(side, size - np.arange(0, size, side)) for size in label.shape))
+        return cls(side, sums[:-2], (evaluated / areas).astype(np.float32), _mean(total, evaluated))
+
+    @property
+    def edge_share(self) -> float:
+        """The share of the evaluated pixels that are edges."""
+        return float(self.counts.sum() / max(self.evaluated.sum() * self.side**2, 1))
+
+
+def mean_values(stored: Array, missing: Array | None, storage: Storage, side: int = 1) -> Plane:
+    """The mean physical value in each cell of one band, or NaN where it has no data."""
+    count, total = _summed(partial(_value_measures, storage), [stored] if missing is None else [stored, missing], side)
+    return _mean(total, count)
+
+
+def _edge_measures(label: NDArray[Any], probability: NDArray[Any]) -> list[NDArray[Any]]:
+    runs = [(label == kinds[0]) | (label == kinds[-1]) for kinds in DIRECTIONS.values()]
+    # Unlike `!= NOT_EVALUATED`, this also leaves out the NaN that `where` puts into labels.
+    return [*runs, label <= labels.UNDIRECTED, np.fmax(probability, 0)]
+
+
+def _value_measures(storage: Storage, stored: NDArray[Any], missing: NDArray[Any] | None = None) -> list[NDArray[Any]]:
+    values = np.empty(stored.shape, np.float32)
+    convert(stored, storage, values)
+    present = np.isfinite(values) if missing is None else np.isfinite(values) & ~missing
+    np.copyto(values, 0, where=~present)
+    return [present, values]
+
+
+def _mean(total: Plane, count: Plane) -> Plane:
+    return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)
+
+
+def _summed(measure: Measure, arrays: Sequence[Array], side: int) -> Plane:
+    """For each plane that `measure` makes of the arrays, its sum over every cell."""
+    work = partial(_chunk_sums, measure, side)
+    if all(isinstance(array, np.ndarray) for array in arrays) and arrays[0].size <= _CHUNK**2:
+        return work((0, 0), *arrays)[1]
+    import dask.array as da
+
+    # Named at random, since hashing an array takes longer than reducing it.
+    lazy = [da.from_array(each, _CHUNK // 2, name=False) if isinstance(each, np.ndarray) else each for each in arrays]
+    planes = len(measure(*(np.zeros((1, 1), array.dtype) for array in arrays)))
+    sums = np.zeros((planes, *(ceil(size / side) for size in arrays[0].shape)), np.float32)
+
+    def add(result: tuple[tuple[int, int], Plane]) -> None:
+        (row, col), part = result
+        sums[:, row : row + part.shape[1], col : col + part.shape[2]] += part
+
+    stream(work, [array.rechunk(lazy[0].chunks) for array in lazy], add)
+    return sums
+
+
+def _chunk_sums(
+    measure: Measure, side: int, start: tuple[int, int], *blocks: NDArray[Any]
+) -> tuple[tuple[int, int], Plane]:
+    """The first cell that a chunk touches, and its part of the sums from there on."""
+    cuts = np.maximum(np.arange(-(start[1] % side), blocks[0].shape[1], side), 0)
+    sums = [np.add.reduceat(_row_sums(plane, side, start[0]), cuts, 1, np.float32) for plane in measure(*blocks)]
+    return (start[0] // side, start[1] // side), np.stack(sums)
+
+
+def _row_sums(plane: NDArray[Any], side: int, top: int) -> NDArray[Any]:
+    """Whole cells are summed through a reshape, which is many times quicker than `reduceat` down the rows."""
+    plane, dtype = (plane.view(np.uint8), np.min_scalar_type(side)) if plane.dtype == bool else (plane, plane.dtype)
+    first = min(-top % side, len(plane))
+    last = len(plane) - (len(plane) - first) % side
+    parts = [plane[None, :first], plane[first:last].reshape(-1, side, plane.shape[1]), plane[None, last:]]
+    return np.concatenate([part.sum(1, dtype) for part in parts if part.size])

@@ -1,0 +1,88 @@
+"""From cells to colours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesedge.pictures.cells import DIRECTIONS, Cells, Plane
+from bayesedge_core import labels
+
+Image = NDArray[np.uint8]
+
+COLOURS = {name: labels.COLOURS[kinds[0]] for name, kinds in DIRECTIONS.items()}
+STRIPES = ("#E4E4E4", "#B4B4B4")
+"""The ground and the stripes of an area that was not evaluated."""
+PROBABILITY_COLOURS = "magma"
+_GREYS = (0.05, 0.62)  # The scene stays darker than every edge.
+_PLAIN = 0.14
+_STRIPE_PERIOD = 8
+_SAMPLE = 1 << 16
+
+
+def shown_layers(count: int) -> list[int]:
+    """Which of a scene's bands and pooled dates make the backdrop. More would take longer and show little more."""
+    return sorted({count // 6, count // 2, 5 * count // 6})
+
+
+def backdrop(bands: Sequence[Plane], cells: Cells) -> Plane:
+    """The scene in greys from 0 to 1. Only what was evaluated sets the stretch, so a collar of zeros does not."""
+    total, count = np.zeros((2, *cells.evaluated.shape), np.float32)
+    for band in bands:
+        stretched = _stretched(band, cells.evaluated == 1)
+        total += np.nan_to_num(stretched)
+        count += np.isfinite(stretched)
+    grey: Plane = np.where(count > 0, _GREYS[0] + (_GREYS[1] - _GREYS[0]) * total / np.fmax(count, 1), _PLAIN)
+    return grey
+
+
+def _stretched(band: Plane, counted: NDArray[np.bool_]) -> Plane:
+    """Halfway between a linear stretch and an equalised one, so that neither clouds nor sea take all the greys."""
+    values = band[counted & np.isfinite(band)]
+    ranks = np.linspace(0, 1, 17)
+    levels = np.quantile(values[:: values.size // _SAMPLE + 1], 0.01 + 0.98 * ranks) if values.size else ranks * 0
+    if levels[0] == levels[-1]:
+        return np.full_like(band, np.nan)
+    levels, first = np.unique(levels, return_index=True)
+    greys = (ranks[first] / ranks[first[-1]] + (levels - levels[0]) / (levels[-1] - levels[0])) / 2
+    stretched: Plane = np.interp(band, levels, greys).astype(np.float32)
+    return stretched
+
+
+def edge_colours(cells: Cells) -> Image:
+    """RGBA: the colour of each cell's commonest direction, as opaque as its edges are many.
+
+    One line across a cell makes it opaque, so thin edges survive any reduction. Where that would fill the picture,
+    the scale widens until the busiest cells alone are opaque.
+    """
+    count = cells.counts.sum(0)
+    busy = np.quantile(count[cells.evaluated > 0], 0.95) if cells.side > 1 and count.any() else 0
+    opacity = np.minimum(count / max(cells.side, busy), 1)
+    palette = np.array([rgb(colour) for colour in COLOURS.values()])
+    return np.dstack([palette[cells.counts.argmax(0)], _bytes(opacity)])
+
+
+def gap_colours(cells: Cells, zoom: int = 1) -> Image:
+    """RGBA: stripes, as opaque as the share of each cell that was not evaluated. A cell is `zoom` dots wide."""
+    opacity = enlarged(_bytes(1 - cells.evaluated), zoom)
+    rows, cols = (np.arange(size).astype(np.uint8) for size in opacity.shape)
+    is_stripe = np.add.outer(rows, cols) % _STRIPE_PERIOD < 2
+    return np.dstack([np.array([rgb(colour) for colour in STRIPES])[is_stripe.view(np.uint8)], opacity])
+
+
+def grey_colours(grey: Plane) -> Image:
+    return np.repeat(_bytes(grey)[..., None], 3, axis=2)
+
+
+def enlarged(image: NDArray[Any], zoom: int) -> NDArray[Any]:
+    return image.repeat(zoom, 0).repeat(zoom, 1)
+
+
+def rgb(colour: str) -> Image:
+    return np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)
+
+
+def _bytes(shares: NDArray[Any]) -> Image:
+    counts: Image = (shares * 255 + 0.5).astype(np.uint8)
+    return counts

@@ -1,0 +1,80 @@
+"""What a picture is of: the maps of a result within some bounds, and their scene."""
+
+import json
+from collections.abc import Hashable, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesedge.pictures.scenery import Scenery
+from bayesedge.pictures.view import View, texts_along
+from bayesedge.products.result import Edges, Maps, opened, sources_of
+from bayesedge.settings import resolve
+from bayesedge.sources.arrays import ArrayRaster
+from bayesedge.sources.placing import covered
+from bayesedge_core.errors import SettingsError
+
+MOST_MAPS = 12
+
+
+class Subject:
+    def __init__(self, edges: Edges, scene: Any, bounds: Any, select: Mapping[str, Any] | None = None) -> None:
+        maps = Maps(opened(edges))
+        self.edges, self.kept = maps.edges, maps.kept
+        if bounds is not None:
+            area = covered(ArrayRaster(self.edges.label), resolve(bounds=bounds).bounds or (), None)
+            self.edges = self.edges.isel(dict(zip(maps.dims, area, strict=True)))
+        self._texts = {dim: texts_along(self.edges.coords, dim, self.edges.sizes[dim]) for dim in self.kept}
+        self._chosen = {dim: list(range(len(texts))) for dim, texts in self._texts.items()}
+        self._chosen |= {dim: self._matching(dim, str(value)) for dim, value in (select or {}).items()}
+        self._scenery = Scenery.of(self.edges, scene)
+        self.sources = [*sources_of(self.edges.attrs), *(self._scenery.files if self._scenery else ())]
+
+    @property
+    def places(self) -> list[dict[Hashable, int]]:
+        """The index of each map along the dimensions that the result keeps."""
+        return [
+            {dim: self._chosen[dim][index] for dim, index in zip(self.kept, place, strict=True)}
+            for place in np.ndindex(*map(len, self._chosen.values()))
+        ]
+
+    def view(self, place: Mapping[Hashable, int], dots: tuple[float, float]) -> View:
+        return View.of(self.edges.isel(place), self._scenery, dots)
+
+    def title(self, place: Mapping[Hashable, int]) -> str:
+        return ", ".join(f"{dim} = {self._texts[dim][index]}" for dim, index in place.items())
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.edges.attrs.get("source", "")).name
+
+    def caption(self, side: int) -> str:
+        height, width = self.edges.label.shape[-2:]
+        scale = "at full resolution" if side == 1 else f"reduced {side} times"
+        parts = [f"{width} × {height} pixels {scale}", f"{self.edges.attrs.get('detector', 'unknown')} detector"]
+        if self.edges.attrs.get("detector") == "window":
+            parts += [f"Δ = {listed(deltas)}" for deltas in [_deltas(self.edges)] if deltas]
+        return "  ·  ".join(parts)
+
+    def _matching(self, dim: str, wanted: str) -> list[int]:
+        """The places with this name or, failing that, the dates that begin with it."""
+        if dim not in self.kept:
+            raise SettingsError(f"The result has no dimension {dim} to select from. It has {self.kept or 'one map'}.")
+        texts, is_time = self._texts[dim], self.edges[dim].dtype.kind in "MO"
+        found = [index for index, text in enumerate(texts) if text == wanted or (is_time and text.startswith(wanted))]
+        if not found:
+            raise SettingsError(f"The result has no {dim}={wanted}. Its {dim} runs from {texts[0]} to {texts[-1]}.")
+        return found
+
+
+def listed(values: list[float]) -> str:
+    """One value for each band, in few characters."""
+    texts = [np.format_float_positional(value, 3, fractional=False, trim="-") for value in (min(values), max(values))]
+    return " to ".join(dict.fromkeys(texts))
+
+
+def _deltas(edges: xr.Dataset) -> list[float]:
+    bands = json.loads(str(edges.model.to_numpy()))["bands"] if "model" in edges.coords else {}
+    return [band["delta"] for band in bands.values() if "delta" in band]

@@ -1,0 +1,75 @@
+"""One map of a result, ready to draw: its cells, the scene beneath them and their place on the axes."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesedge.grid import Grid
+from bayesedge.pictures.cells import Cells, Plane
+from bayesedge.pictures.painting import backdrop
+from bayesedge.pictures.scenery import Scenery
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Where a raster's pixels lie along one axis of a picture."""
+
+    name: str
+    start: float
+    step: float
+    size: int
+    is_map: bool = False
+    """On a map, values grow upwards. Rows of pixels count downwards."""
+
+    def at(self, pixels: float) -> float:
+        return self.start + self.step * pixels
+
+
+@dataclass(frozen=True)
+class View:
+    cells: Cells
+    grey: Plane
+    rows: Axis
+    cols: Axis
+    offset: float
+
+    @classmethod
+    def of(cls, edges: xr.Dataset, scenery: Scenery | None, dots: tuple[float, float]) -> "View":
+        """A map with only rows and columns, reduced until it fits so many dots down and across."""
+        side = max(ceil(size / max(room, 1)) for size, room in zip(edges.label.shape, dots, strict=True))
+        cells = Cells.of(edges.label.data, edges.probability.data, side)
+        grey = backdrop(scenery.beneath(edges, side) if scenery else [], cells)
+        return cls(cells, grey, *axes_of(edges.label), edges.attrs["edge_offset"])
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether the axes show the array mirrored, so that its rising diagonals fall."""
+        return (self.rows.is_map and self.rows.step > 0) != (self.cols.step < 0)
+
+
+def axes_of(raster: xr.DataArray) -> tuple[Axis, Axis]:
+    """Map coordinates for an upright grid, and otherwise the scene's rows and columns."""
+    grid, (height, width) = Grid.of(raster), raster.shape[-2:]
+    units = raster[raster.dims[-1]].attrs.get("units")
+    if grid.transform is None or not grid.is_upright or (units == "pixel" and not grid.crs):
+        first = [float(raster[dim][0]) - 0.5 if units == "pixel" else 0 for dim in raster.dims[-2:]]
+        return Axis("row", first[0], 1, height), Axis("column", first[1], 1, width)
+    if not grid.crs:
+        names = [str(dim) for dim in raster.dims[-2:]]
+    elif grid.crs.is_geographic:
+        names = ["latitude [°]", "longitude [°]"]
+    else:
+        unit = units or grid.crs.linear_units.replace("metre", "m")
+        names = [f"northing [{unit}]", f"easting [{unit}]"]
+    place = grid.transform
+    return Axis(names[0], place.f, place.e, height, True), Axis(names[1], place.c, place.a, width, True)
+
+
+def texts_along(coords: Mapping[Hashable, Any], dim: Hashable, size: int) -> list[str]:
+    """What to call each place along a dimension, such as its date."""
+    values = np.asarray(coords[dim]) if dim in coords else np.arange(size)
+    return [str(text) for text in (np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values)]
