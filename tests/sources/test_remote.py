@@ -197,3 +197,10 @@ def test_an_item_a_product_and_cubes_by_url(server):
     with server.set(server.token, 1):
         scene = open_scene(server.url("product.zip"), bands="red", sign=lambda url: f"{url}?sig=secret1")
         np.testing.assert_array_equal(scene[0], stored[4])
+
+
+def test_a_file_that_was_replaced_is_not_read_from_gdals_cache(server):
+    url = server.url("replaced.tif")
+    for seed in (1, 2):
+        save(server.folder / "replaced.tif", fields(seed=seed), **tiles(16))
+        np.testing.assert_array_equal(open_scene(url)[0], fields(seed=seed))

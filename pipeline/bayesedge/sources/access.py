@@ -4,17 +4,18 @@ import logging
 import os
 import random
 import re
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.session import DummySession
 
@@ -53,6 +54,10 @@ _REMOTE_OPTIONS = {
 }
 
 log = logging.getLogger(__name__)
+
+_fetched_since: dict[str, float] = {}
+"""For each remote file that this process has read, the latest `Access.since` that GDAL's cache of it satisfies."""
+_forgetting = threading.Lock()
 
 
 def is_remote(location: str) -> bool:
@@ -97,11 +102,17 @@ class Access:
 
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     sign: Sign | None = None
+    since: float = 0.0
+    """When the caller opened the file. What a process fetched for an earlier opening may be of an older version."""
 
     @classmethod
     def current(cls, sign: Sign | None = None) -> "Access":
         options = rasterio.env.getenv() if rasterio.env.hasenv() else {}
         return cls(_s3_endpoint() | options, sign)
+
+    def anew(self, location: str) -> "Access":
+        """For a file that is being opened now."""
+        return replace(self, since=time.time()) if is_remote(location) else self
 
     def signed(self, location: str) -> str:
         url = holder(location)
@@ -129,6 +140,8 @@ class Access:
 
         def attempt(is_repeat: bool) -> Result:
             url = self.signed(location)
+            if self.since:
+                self._forget_older(location, url)
             with (
                 self._environment(location, is_repeat, only_pixels),
                 failed_reads_raised(),
@@ -137,6 +150,15 @@ class Access:
                 return work(file)
 
         return retried(attempt, location, what)
+
+    def _forget_older(self, location: str, url: str) -> None:
+        """GDAL keeps what it has fetched for as long as the process lives, unless a file is closed as not cached."""
+        if _fetched_since.setdefault(location, self.since) < self.since:
+            with _forgetting:
+                if _fetched_since[location] < self.since:
+                    with suppress(RasterioError), self._environment(location, True, True):
+                        _opened(url).close()
+                    _fetched_since[location] = self.since
 
     @contextmanager
     def _environment(self, location: str, is_repeat: bool, only_pixels: bool) -> Iterator[None]:

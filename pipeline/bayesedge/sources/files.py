@@ -47,7 +47,7 @@ class FileRaster(Raster):
 
     def __init__(self, location: str, access: Access, *, in_colour: bool = True) -> None:
         self.label = redact(location)
-        self._location, self._access, self._in_colour = location, access, in_colour
+        self._location, self._access, self._in_colour = location, access.anew(location), in_colour
 
     @cached_property
     def _header(self) -> _Header:
