@@ -43,9 +43,10 @@ def threads() -> int:
 def scheduler(choice: str) -> Iterator[Any]:
     """Compute on `threads`, on a `local` cluster, or at a scheduler's address. Yields the client, if there is one."""
     import dask.config
+    import dask.threaded
 
     if choice == "threads":
-        with dask.config.set(scheduler="threads", num_workers=threads()):
+        with dask.config.set(scheduler=dask.threaded.get, num_workers=threads()):
             yield None
         return
     if choice != "local" and ":" not in choice:
@@ -66,11 +67,21 @@ def scheduler(choice: str) -> Iterator[Any]:
         yield client
 
 
-def current_client() -> Any:
-    """The client that Dask would compute on, or None."""
+def current_scheduler() -> Any:
+    """The function that Dask would compute arrays with."""
+    import dask.config
+    import dask.threaded
     from dask.base import get_scheduler
 
-    owner = getattr(get_scheduler(), "__self__", None)
+    # Unless it is given a function, Dask imports `distributed` to look for a client, which takes 0.2 s.
+    if "distributed" not in sys.modules and dask.config.get("scheduler", None) in (None, "threads"):
+        return dask.threaded.get
+    return get_scheduler() or dask.threaded.get
+
+
+def current_client() -> Any:
+    """The client that Dask would compute on, or None."""
+    owner = getattr(current_scheduler(), "__self__", None)
     return owner if hasattr(owner, "submit") else None
 
 
@@ -107,10 +118,8 @@ def shared_node(prepare: Callable[[], tuple[Any, Any]], token: str) -> tuple[Any
 def settled(arrays: Sequence[Array]) -> list[Array]:
     """The arrays with their fit and table computed: in memory, or held by the cluster, which can make them again."""
     import dask.array as da
-    from dask.base import get_scheduler
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task
-    from dask.threaded import get as on_threads
 
     lazy = [array for array in arrays if isinstance(array, da.Array)]
     waiting = {
@@ -128,7 +137,7 @@ def settled(arrays: Sequence[Array]) -> list[Array]:
             if future.exception():
                 future.result()
     else:
-        values = (get_scheduler() or on_threads)(graph, list(waiting))
+        values = current_scheduler()(graph, list(waiting))
         results = [DataNode(key, value) for key, value in zip(waiting, values, strict=True)]
     done = {key: {key: result} for key, result in zip(waiting, results, strict=True)}
 
@@ -221,9 +230,7 @@ def _needed(graph: Mapping[Hashable, Any], keys: Sequence[Hashable]) -> Graph:
 
 
 def _run_here(graph: Graph, keys: Sequence[Hashable], deliver: Callable[[Any], None]) -> None:
-    from dask.base import get_scheduler
     from dask.callbacks import Callback
-    from dask.threaded import get as on_threads
 
     ranks, pending = {key: rank for rank, key in enumerate(graph)}, set(keys)
 
@@ -238,7 +245,7 @@ def _run_here(graph: Graph, keys: Sequence[Hashable], deliver: Callable[[Any], N
             deliver(result)
 
     callbacks = [*Callback.active, (None, read_row_by_row, None, hand_over, None)]
-    results = (get_scheduler() or on_threads)(graph, list(keys), callbacks=callbacks)
+    results = current_scheduler()(graph, list(keys), callbacks=callbacks)
     for key, result in zip(keys, results, strict=True):
         if key in pending:  # A scheduler of the user's own need not know callbacks.
             deliver(result)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 import bayesedge
-from bayesedge.cli import options
+from bayesedge.cli import options, startup
 from bayesedge_core.errors import SettingsError
 
 
@@ -32,6 +32,7 @@ def command(job: str, sign: str | None, dry_run: bool, **rest: Any) -> None:
     sensor: sentinel2
     settings: {delta: 0.02}
     """
+    startup.preload()
     from bayesedge.jobs.report import summary
 
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import dask.threaded
 
 from bayesedge import execution
 from bayesedge_core.errors import SettingsError
@@ -28,7 +29,7 @@ def computing(client: Any, choice: str | None) -> Iterator[Any]:
             # One pool for all scenes. Dask would start one for each thread that computes.
             pool = ThreadPoolExecutor(execution.threads())
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            stack.enter_context(dask.config.set(scheduler="threads", pool=pool))
+            stack.enter_context(dask.config.set(scheduler=dask.threaded.get, pool=pool))
         else:
             stack.enter_context(dask.config.set(scheduler=client))
         yield client

@@ -1,7 +1,6 @@
 """From a job's `sources` to its scenes."""
 
 import glob
-import json
 import logging
 import os
 import re
@@ -17,7 +16,7 @@ from bayesedge.jobs.schema import Search
 from bayesedge.redaction import redact
 from bayesedge.sources.access import Access, file_name, is_remote, located, retried
 from bayesedge.sources.products import product_folder
-from bayesedge.sources.stac import _absolute as absolute_href
+from bayesedge.sources.stac import absolute_href, read_json
 from bayesedge_core.errors import BayesedgeError, SceneError, SettingsError
 
 logger = logging.getLogger(__name__)
@@ -184,7 +183,7 @@ def _outermost(matches: list[str]) -> list[str]:
 def _band_files(locations: list[str]) -> Source:
     """Named by what the files' names share, or else by their folder."""
     stems, parent = [_stem(location) for location in locations], _parent(locations[0])
-    shared = stems[0] if len(stems) == 1 else re.sub(r"[\W_]*[^\W_]*$", "", os.path.commonprefix(stems))
+    shared = stems[0] if len(stems) == 1 else re.sub(r"[\W_]*[^\W_]*$", "", os.path.commonprefix(stems))  # noqa: RUF071
     return Source(locations, redact(", ".join(locations)), _named(shared or parent) | {"parent": parent, "folder": ""})
 
 
@@ -214,11 +213,3 @@ def _item_fields(item: dict[str, Any]) -> dict[str, str]:
     if date := re.match(r"(?P<date>(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d))", when):
         fields |= date.groupdict()
     return fields
-
-
-def read_json(location: str, access: Access, limit: int) -> Any:
-    def fetch(_: bool) -> bytes:
-        with access.stream(location, block_size=0 if location.startswith("http") else None) as stream:
-            return stream.read()
-
-    return json.loads(retried(fetch, location))

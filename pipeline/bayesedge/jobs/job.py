@@ -11,9 +11,9 @@ from bayesedge.extras import require
 from bayesedge.jobs.schema import JobFile
 from bayesedge.jobs.templates import Template
 from bayesedge.outputs.geotiff import CreationOptions
+from bayesedge.outputs.targets import Target
 from bayesedge.settings import Settings, read_yaml, resolve, validated
-from bayesedge.settings.sensors import _anchored as anchored
-from bayesedge.settings.sensors import shipped_name
+from bayesedge.settings.sensors import anchored, shipped_name
 from bayesedge_core.errors import SettingsError
 
 EDGES, ITEM = "edges", "stac"
@@ -92,6 +92,7 @@ def _templates(file: JobFile, folder: Path) -> dict[str, Template]:
             template = templates[kind] = Template(section.output, folder)
             if template.suffix not in suffixes:
                 raise SettingsError(f"The output {template} must end in one of {', '.join(suffixes)}.")
+            Target.of(f"{template.root}/", file.storage_options)
             if suffixes is _VECTORS:
                 require("vector")
     suffix = templates[EDGES].suffix

@@ -5,9 +5,8 @@ import json
 import re
 import struct
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from io import BytesIO
 from typing import IO, Any
 
 from bayesedge.outputs.targets import UNFINISHED, Target, is_whole_store
@@ -17,7 +16,8 @@ ATTRIBUTE = "job"
 
 _MARK = re.compile(rb"bayesedge-job:([0-9a-f]{32}):([0-9a-f]{32})")
 _END_BYTES = 1 << 18
-_COG = re.compile(rb"II(\*\0.{4}|\+\0.{12})GDAL_STRUCTURAL_METADATA_SIZE", re.DOTALL)
+_COG_START = b"GDAL_STRUCTURAL_METADATA_SIZE"
+_COG = re.compile(rb"II(\*\0.{4}|\+\0.{12})" + _COG_START, re.DOTALL)
 _DESCRIBING = ("href", "type", "roles", "bands", "eo:bands", "raster:bands", "nodata", "raster:scale", "raster:offset")
 _CALIBRATING = re.compile(r"baseline|offset|platform|constellation")
 
@@ -58,7 +58,7 @@ def inspect(target: Target) -> Found | None:
     if "" not in sizes:
         return _store(target, sizes)
     with target.open() as file:
-        return _FORMATS.get(target.suffix, _vectors)(file, sizes[""], target)
+        return _FORMATS.get(target.suffix, _json)(file, sizes[""], target)
 
 
 def _found(text: bytes, is_whole: bool, *, is_remnant: bool = False) -> Found:
@@ -86,7 +86,8 @@ def _geotiff(file: IO[bytes], size: int, target: Target) -> Found:
 
     start = file.read(64)
     if not _COG.match(start):
-        return _found(_ends(file, size), False, is_remnant=not size)
+        is_remnant = size < len(_COG_START) + 16 and (not size or start.startswith((b"II*\0", b"II+\0")))
+        return _found(_ends(file, size), False, is_remnant=is_remnant)
     file.seek(0)
     with suppress(tifffile.TiffFileError, struct.error, LookupError, ValueError), tifffile.TiffFile(file) as tiff:
         tags = tiff.pages.first.tags
@@ -94,14 +95,21 @@ def _geotiff(file: IO[bytes], size: int, target: Target) -> Found:
         # The full resolution comes last, and each tile is followed by four bytes.
         is_whole = max(map(sum, zip(offsets, counts, strict=True))) + 4 <= size
         text = str(tags.valueof("GDAL_METADATA")).encode()
-        return _found(text if is_whole else _ends(file, size), is_whole)
+        return _found(
+            text if is_whole else _ends(file, size), is_whole, is_remnant=not is_whole and _is_bare(tiff, size)
+        )
     return _found(_ends(file, size), False, is_remnant=size < _END_BYTES)
+
+
+def _is_bare(tiff: Any, size: int) -> bool:
+    """Whether the file ends before the first tile of any level."""
+    return all(size <= min(page.dataoffsets, default=size) for page in tiff.pages)
 
 
 def _json(file: IO[bytes], size: int, target: Target) -> Found:
     text = _ends(file, size)
     # Both writers indent or prefix every brace but the last.
-    return _found(text, text.rstrip().endswith(b"\n}"), is_remnant=not size)
+    return _found(text, text.endswith(b"\n}\n" if target.suffix == ".geojson" else b"\n}"), is_remnant=not size)
 
 
 def _parquet(file: IO[bytes], size: int, target: Target) -> Found:
@@ -109,23 +117,34 @@ def _parquet(file: IO[bytes], size: int, target: Target) -> Found:
     return _found(text, text.endswith(b"PAR1"), is_remnant=not size)
 
 
-def _vectors(file: IO[bytes], size: int, target: Target) -> Found:
-    import pyogrio
-    from pyogrio.errors import DataLayerError, DataSourceError
+def _geopackage(file: IO[bytes], size: int, target: Target) -> Found:
+    import sqlite3
 
-    place = target.path or BytesIO(file.read())
-    with suppress(DataSourceError, DataLayerError):
-        info = pyogrio.read_info(place)
-        last = pyogrio.raw.read(place, skip_features=max(info["features"] - 1, 0))[2]
-        return _found(json.dumps(info["layer_metadata"]).encode(), len(last) == min(info["features"], 1))
+    address = f"{target.path.as_uri()}?immutable=1" if target.path else ":memory:"
+    # SQLite refuses a file that is shorter than its header says.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        if size and not target.path:
+            database.deserialize(file.read())
+        rows = database.execute("SELECT metadata FROM gpkg_metadata").fetchall()
+        return _found(str(rows).encode(), size % database.execute("PRAGMA page_size").fetchone()[0] == 0)
     return _found(_ends(file, size), False, is_remnant=not size)
+
+
+def _flatgeobuf(file: IO[bytes], size: int, target: Target) -> Found:
+    import pyogrio
+
+    content, is_whole = file.read(), False
+    with suppress(RuntimeError):
+        features = pyogrio.read_info(content)["features"]
+        is_whole = features <= 0 or len(pyogrio.raw.read(content, skip_features=features - 1)[2]) == 1
+    return _found(content, is_whole, is_remnant=not size)
 
 
 _FORMATS: dict[str, Callable[[IO[bytes], int, Target], Found]] = {
     ".tif": _geotiff,
     ".tiff": _geotiff,
-    ".json": _json,
-    ".geojson": _json,
+    ".gpkg": _geopackage,
+    ".fgb": _flatgeobuf,
     ".parquet": _parquet,
     ".geoparquet": _parquet,
 }

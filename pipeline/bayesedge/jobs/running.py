@@ -54,7 +54,7 @@ def run(
 
     A fault of the job raises `SettingsError` before any work. A scene that fails raises nothing: see its `status`.
     """
-    loaded, share = Job.load(job), Shard.parse(shard) if shard else Shard()
+    loaded, share = Job.load(job), Shard() if shard is None else Shard.parse(shard)
     access = Access.current(sign)
     access = replace(access, options={**access.options, **loaded.file.gdal})
     saved = None if report is None else Target.of(report, loaded.file.storage_options)

@@ -72,6 +72,10 @@ class Write(Group):
     stac: bool = False
 
 
+def _listed(sources: Any) -> Any:
+    return [sources] if isinstance(sources, str | dict) else sources
+
+
 def _kind(source: Any) -> str:
     if isinstance(source, dict):
         return "(stac)" if "type" in source or "assets" in source else "(search)"
@@ -88,7 +92,7 @@ Entry = Annotated[
 
 
 class JobFile(Group):
-    sources: Annotated[list[Entry], BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)]
+    sources: Annotated[list[Entry], Field(min_length=1), BeforeValidator(_listed)]
     output: Text
     name: Text | None = None
     sensor: Any = None

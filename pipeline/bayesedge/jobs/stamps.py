@@ -14,7 +14,7 @@ from bayesedge.jobs.marks import digest, item_essence
 from bayesedge.redaction import redact
 from bayesedge.sources import locations
 from bayesedge.sources.access import Access, file_name, is_remote, retried, stamp
-from bayesedge.sources.stac import _load as read_item
+from bayesedge.sources.stac import MAX_ITEM_BYTES, read_json
 
 _HEAD_BYTES = 16384
 _SECONDS = 60
@@ -39,7 +39,10 @@ class Fingerprints:
         """By kind of output."""
         if isinstance(source, str) and file_name(source).suffix.lower() in (".json", ".geojson"):
             # A catalogue signs an Item's assets anew each time, so its text says nothing.
-            item, files = read_item(source, self._access), locations(source, self._job.settings, self._access.sign)[1:]
+            item, files = (
+                read_json(source, self._access, MAX_ITEM_BYTES),
+                locations(source, self._job.settings, self._access.sign)[1:],
+            )
         else:
             item, files = source, locations(source, self._job.settings, self._access.sign)
         named = item_essence(item) if isinstance(item, Mapping) else item

@@ -4,7 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -154,6 +154,8 @@ class _Remote(Target):
 
     def sizes(self) -> dict[str, int] | None:
         with self._errors():
+            if self._store.isfile(self._key):
+                return {"": self._store.size(self._key)}
             found = self._store.find(self._key, detail=True)
         return {key[len(self._key) + 1 :]: info["size"] for key, info in found.items()} or None
 
@@ -189,8 +191,8 @@ class _Remote(Target):
 
 
 def record_sizes(store: Path) -> None:
-    """Note how many bytes each array's chunks hold, since Zarr reads a lost chunk as an empty one."""
-    totals = _chunk_bytes(_Local(str(store)).sizes() or {})
+    """Note how many bytes each array holds, since Zarr reads a lost chunk as an empty one."""
+    totals = _array_bytes(_Local(str(store)).sizes() or {})
     # Inside an array, where readers look only for what they know. Beside the arrays, zarr would warn of it.
     (store / min(totals) / _SIZES).write_text(json.dumps(totals, sort_keys=True))
 
@@ -198,18 +200,19 @@ def record_sizes(store: Path) -> None:
 def is_whole_store(store: Target, sizes: Mapping[str, int]) -> bool:
     """Whether a store still has its metadata, and the bytes that `record_sizes` noted."""
     notes = [name for name in sizes if name.endswith(f"/{_SIZES}")]
-    try:
-        with store.open(".zmetadata" if ".zgroup" in sizes else "zarr.json") as root, store.open(notes[0]) as note:
-            return bool(json.load(root)) and json.load(note).items() <= _chunk_bytes(sizes).items()
-    except (FileNotFoundError, IndexError, ValueError):
+    metadata = ".zmetadata" if ".zgroup" in sizes else "zarr.json"
+    if not notes or metadata not in sizes:
         return False
+    with store.open(metadata) as root, store.open(notes[0]) as note, suppress(ValueError):
+        return bool(json.load(root)) and json.load(note).items() <= _array_bytes(sizes).items()
+    return False
 
 
-def _chunk_bytes(sizes: Mapping[str, int]) -> dict[str, int]:
+def _array_bytes(sizes: Mapping[str, int]) -> dict[str, int]:
     totals: dict[str, int] = {}
     for name, size in sizes.items():
         array, _, key = name.partition("/")
-        if key and key not in (*ZARR_METADATA, _SIZES):
+        if key and key not in (".zattrs", _SIZES):
             totals[array] = totals.get(array, 0) + size
     return totals
 

@@ -1,0 +1,143 @@
+"""Jobs: many small scenes, many tiles, a cluster, and a vast graph."""
+
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import cloudpickle
+import dask
+import numpy as np
+import psutil
+import rasterio
+
+import bayesedge
+from scripts.benchmark.harness import BAYESEDGE, Bench, Usage, process
+from scripts.yardstick import peers
+from tests.jobs.rig import Cluster, archive, job_file, statuses
+from tests.sources.builders import CRS, grid
+
+SCENES, FEW_SCENES = 1000, 200
+TILES = 6
+VAST = 200_000
+
+
+def run(bench: Bench) -> None:
+    for measure in (_small_scenes, _tiles, _cluster, _vast_graph):
+        with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+            measure(bench, Path(folder))
+
+
+def _linked(folder: Path, source: Path, count: int, **keys: object) -> Path:
+    """A job over copies of one scene. Dask and GDAL tell them apart by name, so nothing is done only once."""
+    (folder / "archive").mkdir(parents=True)
+    for index in range(count):
+        (folder / f"archive/{index}.tif").hardlink_to(source)
+    return job_file(folder, **keys)
+
+
+def _ran(job: Path) -> Usage:
+    return process([BAYESEDGE, "run", job])
+
+
+def _small_scenes(bench: Bench, folder: Path) -> None:
+    chips = bench.cached("chips", lambda path: archive(path, SCENES, (256, 256), "{:04}.tif"))
+    one, few, all_ = (
+        job_file(folder / str(index), sources=[str(chips / f"{pattern}.tif")])
+        for index, pattern in enumerate(("0000", "0[01]*", "*"))
+    )
+    _ran(one)  # The kernels are compiled by now.
+    shutil.rmtree(one.with_name("edges"))
+    start, some, many = _ran(one), _ran(few), _ran(all_)
+    each = (many.seconds - start.seconds) / (SCENES - 1)
+    bench.report(f"{SCENES:,} scenes of 256², each", each * 1000, "ms")
+    ratio = each / ((some.seconds - start.seconds) / (FEW_SCENES - 1))
+    bench.report(f"Time for each of {SCENES:,} scenes, against each of {FEW_SCENES}", ratio, "times", at_most=1.2)
+    growth = many.megabytes / some.megabytes
+    bench.report(f"Peak memory for {SCENES:,} scenes, against {FEW_SCENES}", growth, "times", at_most=1.1)
+    bench.report(f"The rerun that skips all {SCENES:,}, whole process", _ran(all_).seconds, "s", at_most=10)
+
+
+def _tiles(bench: Bench, folder: Path) -> None:
+    rival = min(
+        process([sys.executable, peers.__file__, "opencv", bench.tile(), folder / "rival.tif"]).seconds
+        for _ in range(2)
+    )
+    job = _linked(folder, bench.tile(), TILES)
+    usage = _ran(job)
+    bench.report(f"A job of {TILES} tiles, whole process, each", usage.seconds / TILES, "s")
+    bench.report("The same, against the OpenCV recipe", rival / (usage.seconds / TILES), "times", at_least=3)
+    bench.report("Its peak memory", usage.megabytes, "MB", at_most=500)
+
+
+def _cluster(bench: Bench, folder: Path) -> None:
+    loads = {"window": (bench.tile(), 3), "context": (bench.tile(2048), 4)}
+    warm = bench.tile(2048)
+    seconds: dict[str, list[float]] = {detector: [] for detector in loads}
+    with Cluster(folder) as cluster:
+        for workers in (1, 2):
+            cluster.add()
+            for detector, (source, count) in loads.items():
+                settings = {"detector": detector}
+                _timed(_linked(folder / f"warm-{detector}{workers}", warm, 1, settings=settings), cluster)
+                job, before = (
+                    _linked(folder / f"{detector}{workers}", source, count, settings=settings),
+                    _spent(cluster),
+                )
+                seconds[detector].append(_timed(job, cluster))
+                if (detector, workers) == ("window", 2):
+                    costs = (_spent(cluster) - before) / count
+    for detector, (one, two) in seconds.items():
+        bench.report(f"Throughput of 2 workers against 1, `{detector}`", one / two, "times", at_least=1.7)
+    tasks, scheduler, workers_time, client = costs
+    bench.report("Tasks for a tile", tasks, "tasks")
+    bench.report("The scheduler's CPU time for a task", scheduler / tasks * 1000, "ms")
+    bench.report("The workers' CPU time for a tile", workers_time, "s")
+    bench.report("The client's CPU time for a tile", client, "s")
+
+
+def _timed(job: Path, cluster: Cluster) -> float:
+    start = time.perf_counter()
+    report = bayesedge.run(job, cluster.client)
+    assert set(statuses(report)) == {"done"}, report
+    return time.perf_counter() - start
+
+
+def _spent(cluster: Cluster) -> np.ndarray:
+    """So far: the tasks, and the CPU seconds of the scheduler, of the workers, and of this process."""
+    scheduler, *workers = (
+        sum(psutil.Process(each.pid).cpu_times()[:2]) for each in (cluster.scheduler, *cluster.workers)
+    )
+    return np.array([cluster.finished_tasks(), scheduler, sum(workers), time.process_time()])
+
+
+def _vast_graph(bench: Bench, folder: Path) -> None:
+    """From the path to the first region's graph, which is as much as a scheduler is ever sent."""
+    profile = {"width": VAST, "height": VAST, "count": 1, "dtype": "uint16", "crs": CRS, "transform": grid()}
+    with rasterio.open(
+        folder / "vast.tif", "w", tiled=True, blockxsize=1024, blockysize=1024, sparse_ok=True, nodata=0, **profile
+    ):
+        pass
+    given = {
+        "delta": 100,
+        "mean": 2000,
+        "signal_variance": 1e5,
+        "noise_variance": 400,
+        "signal_rho": 0.9,
+        "noise_rho": 0,
+    }
+    sizes: list[int] = []
+
+    def weigh(graph: dict[object, object], keys: list[object], **options: object) -> object:
+        if "callbacks" not in options:  # The table, which is made first.
+            return dask.get(graph, keys)
+        sizes.append(len(cloudpickle.dumps(graph)))
+        raise InterruptedError
+
+    start = time.perf_counter()
+    with dask.config.set(scheduler=weigh), suppress(bayesedge.SceneError):
+        bayesedge.write(bayesedge.detect(folder / "vast.tif", **given), folder / "edges.tif")
+    bench.report("The graph of a 200,000² scene", time.perf_counter() - start, "s", at_most=5)
+    bench.report("What a scheduler is sent of it at once (Dask warns at 10 MB)", sizes[0] / 1e6, "MB", at_most=10)

@@ -1,0 +1,122 @@
+"""Sources and outputs in object storage, on moto's server."""
+
+import itertools
+import os
+import socket
+import subprocess
+
+import boto3
+import pytest
+import s3fs
+
+import bayesedge
+from tests.jobs.rig import archive, assert_same_pixels, contents, free_port, job_file, started, statuses, until
+from tests.sources.builders import fields, save
+
+BOTH = pytest.mark.parametrize("suffix", [".tif", ".zarr"])
+_buckets = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    port, absent = free_port(), str(tmp_path_factory.mktemp("aws") / "absent")
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_CONFIG_FILE": absent,
+        "AWS_SHARED_CREDENTIALS_FILE": absent,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "CPL_AWS_AUTODETECT_EC2": "YES",  # GDAL then asks for instance metadata only on EC2, and without credentials.
+        "CPL_AWS_EC2_API_ROOT_URL": f"http://127.0.0.1:{port}",
+        "no_proxy": "127.0.0.1",
+    }
+
+    def is_listening():
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", port))
+
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with pytest.MonkeyPatch.context() as patch, started("moto_server", "-H", "127.0.0.1", "-p", port, **silent):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        until(is_listening)
+        client = boto3.client("s3")
+        yield client
+        client.close()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"bucket{next(_buckets)}"
+    s3.create_bucket(Bucket=name)
+    return name
+
+
+def objects(s3, bucket):
+    keys = [each["Key"] for each in s3.list_objects_v2(Bucket=bucket).get("Contents", ())]
+    return {key: s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+
+@BOTH
+def test_s3_gets_the_bytes_that_a_folder_does(s3, bucket, tmp_path, suffix):
+    archive(tmp_path / "archive", 1, name="a [é] *{}.tif")
+    keys = {"name": "coast", "write": {"stac": suffix == ".zarr"}}
+    job = job_file(tmp_path, output=f"s3://{bucket}/edges/{{stem}}{suffix}", **keys)
+    assert statuses(bayesedge.run(job)) + statuses(bayesedge.run(job)) == ["done", "skipped"]
+    for settings in ({"delta": 99}, {}):
+        job = job_file(tmp_path, output=f"s3://{bucket}/edges/{{stem}}{suffix}", settings=settings, **keys)
+        assert statuses(report := bayesedge.run(job)) == ["done"], report["scenes"][0]["error"]
+    bayesedge.run(job_file(tmp_path, output=f"edges/{{stem}}{suffix}", **keys))
+    local = {f"edges/{name}": content for name, content in contents(tmp_path / "edges").items() if content}
+    remote = objects(s3, bucket)
+    assert remote.keys() == local.keys()
+    assert all(remote[key] == local[key] for key in local if not key.endswith("0.json"))  # The Item has the time.
+
+
+@BOTH
+def test_a_bucket_is_listed_read_and_written(s3, bucket, tmp_path, suffix):
+    sources = archive(tmp_path / "archive", 2)
+    for source in sources:
+        s3.upload_file(source, bucket, f"in/{source.name}")
+    keys = {"output": f"s3://{bucket}/{{stem}}-edges{suffix}", "lines": f"s3://{bucket}/{{stem}}.gpkg"}
+    job = job_file(tmp_path, sources=[f"s3://{bucket}/**/*.tif"], **keys)
+    assert statuses(report := bayesedge.run(job, report=f"s3://{bucket}/report.json")) == ["done"] * 2, report
+    s3.upload_file(save(sources[1], fields((96, 96), 7)), bucket, "in/s1.tif")
+    assert statuses(report := bayesedge.run(job, report=f"s3://{bucket}/report.json")) == ["skipped", "done"], report
+    assert_same_pixels(f"s3://{bucket}/s1-edges{suffix}", sources[1])
+    assert not any(b"dummy" in content for content in objects(s3, bucket).values())
+
+
+def test_an_upload_that_stops_leaves_no_store_that_opens(s3, bucket, tmp_path, monkeypatch):
+    (source,) = archive(tmp_path / "archive", 1)
+    output = f"s3://{bucket}/{{stem}}.zarr"
+    bayesedge.run(job_file(tmp_path, output=output))
+    job, call = job_file(tmp_path, output=output, settings={"delta": 99}), s3fs.S3FileSystem._call_s3
+
+    async def failing(self, method, *arguments, **options):
+        if method == "put_object" and "probability/0" in options["Key"]:
+            raise OSError("The connection was lost")
+        return await call(self, method, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(s3fs.S3FileSystem, "_call_s3", failing)
+        assert statuses(bayesedge.run(job)) == ["failed"]
+    assert not any(key.rpartition("/")[2].startswith(".z") for key in objects(s3, bucket))
+    assert statuses(report := bayesedge.run(job)) == ["done"], report["scenes"][0]["error"]
+    assert not any("unfinished" in key for key in objects(s3, bucket))
+    assert_same_pixels(f"s3://{bucket}/s0.zarr", source, delta=99)
+
+
+def test_others_objects_and_absent_buckets_are_clear_failures(s3, bucket, tmp_path):
+    archive(tmp_path / "archive", 2)
+    for key in ("s0.zarr/notes.txt", "s1.zarr"):
+        s3.put_object(Bucket=bucket, Key=key, Body=b"mine")
+    report = bayesedge.run(job_file(tmp_path, output=f"s3://{bucket}/{{stem}}.zarr"))
+    assert all("did not make it" in scene["error"] for scene in report["scenes"]), str(report)
+    assert set(objects(s3, bucket).values()) == {b"mine"}
+    report = bayesedge.run(job_file(tmp_path, output="s3://absent/{stem}.tif"))
+    assert all("bucket does not exist" in scene["error"] for scene in report["scenes"]), report
