@@ -21,14 +21,15 @@ NAMES = {
     UNDIRECTED: "edge_of_unknown_direction",
 }
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. The two labels of one diagonal share a hue.
+# Bright on a dark ground, and far apart also for readers who lack any one kind of cone. The two labels of one diagonal
+# share a colour.
 COLOURS = {
-    NO_EDGE: "#FFFFFF",
-    NORTH_WEST: "#009E73",
-    NORTH_EAST: "#CC79A7",
-    SOUTH_WEST: "#CC79A7",
-    SOUTH_EAST: "#009E73",
-    HORIZONTAL: "#E69F00",
-    VERTICAL: "#56B4E9",
-    UNDIRECTED: "#D55E00",
+    NO_EDGE: "#1A1A1A",
+    NORTH_WEST: "#FE6100",
+    NORTH_EAST: "#785EF0",
+    SOUTH_WEST: "#785EF0",
+    SOUTH_EAST: "#FE6100",
+    HORIZONTAL: "#F0E442",
+    VERTICAL: "#33BBEE",
+    UNDIRECTED: "#FFFFFF",
 }

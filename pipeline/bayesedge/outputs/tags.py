@@ -1,17 +1,19 @@
 """The tags that place and describe a GeoTIFF. GDAL writes them into a one-pixel file, from which they are lifted."""
 
 import json
-import warnings
 from io import BytesIO
 from math import prod
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 import rasterio
 import tifffile
 import xarray as xr
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import MemoryFile
 
+from bayesedge.outputs.quiet import ignoring
 from bayesedge.outputs.rasters import Layer, Rasters, plain
 from bayesedge_core import labels
 from bayesedge_core.errors import SettingsError
@@ -23,7 +25,10 @@ NODATA = 42113
 LAYOUT = "bayesedge_layout"
 """The metadata item from which `open_edges` rebuilds the Dataset."""
 _GEO_KEYS = 34735
-_LIFTED = (COLOUR_MAP, 33550, 33922, 34264, _GEO_KEYS, 34736, 34737, 42112, NODATA, 50844)
+_METADATA = 42112
+_LIFTED = (COLOUR_MAP, 33550, 33922, 34264, _GEO_KEYS, 34736, 34737, _METADATA, NODATA, 50844)
+# The name of each column of the class table, with GDAL's codes for its type and its use.
+_COLUMNS = (("value", 0, 5), ("class", 2, 2), ("red", 0, 6), ("green", 0, 7), ("blue", 0, 8))
 
 
 def geotiff_tags(rasters: Rasters, layers: list[Layer]) -> list[Tag]:
@@ -32,10 +37,34 @@ def geotiff_tags(rasters: Rasters, layers: list[Layer]) -> list[Tag]:
         found = [tag for tag in tiff.pages.first.tags.values() if tag.code in _LIFTED]
         if rasters.grid.crs and not any(tag.code == _GEO_KEYS for tag in found):
             raise SettingsError("GeoTIFF has no way to state this scene's CRS. Write a .zarr.")
-        return [
-            (tag.code, tag.dtype, tag.count, template[tag.valueoffset : tag.valueoffset + tag.valuebytecount], True)
+        tags: dict[int, Tag] = {
+            tag.code: (tag.code, tag.dtype, tag.count, template[tag.valueoffset :][: tag.valuebytecount], True)
             for tag in found
-        ]
+        }
+    if layers[0].name == "label":
+        metadata = _with_class_table(tags[_METADATA][3])
+        tags[_METADATA] = (_METADATA, tifffile.DATATYPE.ASCII, len(metadata), metadata, True)
+    return list(tags.values())
+
+
+def _with_class_table(metadata: bytes) -> bytes:
+    """GDAL's metadata with a raster attribute table for band 1. rasterio cannot write one, and older GDALs skip it."""
+    item = Element("Item", name="DEFAULT_RASTER_ATTRIBUTE_TABLE", sample="0", role="rat")
+    table = SubElement(item, "GDALRasterAttributeTable", tableType="thematic")
+    for index, column in enumerate(_COLUMNS):
+        _fill(SubElement(table, "FieldDefn", index=str(index)), ("Name", "Type", "Usage"), column)
+    for index, (value, name) in enumerate(labels.NAMES.items()):
+        _fill(SubElement(table, "Row", index=str(index)), ("F",) * len(_COLUMNS), (value, name, *_rgb(value)))
+    return metadata.replace(b"</GDALMetadata>", tostring(item) + b"</GDALMetadata>")
+
+
+def _rgb(label: int) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(labels.COLOURS[label][1:]))
+
+
+def _fill(parent: Element, tags: tuple[str, ...], values: tuple[object, ...]) -> None:
+    for tag, value in zip(tags, values, strict=True):
+        SubElement(parent, tag).text = str(value)
 
 
 def _template(rasters: Rasters, layers: list[Layer]) -> bytes:
@@ -47,8 +76,7 @@ def _template(rasters: Rasters, layers: list[Layer]) -> bytes:
     has_palette = layers[0].name == "label" and layers[0].dtype == np.uint8 and profile["count"] <= 2
     if has_palette:
         profile["photometric"] = "palette"
-    with warnings.catch_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+    with ignoring(NotGeoreferencedWarning), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
         with memory.open(**profile) as file:
             attrs, coords = rasters.attrs(), rasters.coords()
             layout = _layout(rasters, layers, attrs, coords)
@@ -59,9 +87,7 @@ def _template(rasters: Rasters, layers: list[Layer]) -> bytes:
             if layers[0].name == "label":
                 file.update_tags(1, **{f"CLASS_{value}": name for value, name in labels.NAMES.items()})
             if has_palette:
-                file.write_colormap(
-                    1, {value: tuple(bytes.fromhex(code[1:])) for value, code in labels.COLOURS.items()}
-                )
+                file.write_colormap(1, {value: _rgb(value) for value in labels.COLOURS})
         return bytes(memory.read())
 
 

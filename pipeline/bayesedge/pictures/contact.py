@@ -4,11 +4,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, inf, sqrt
-from pathlib import PurePosixPath
 from typing import Any
 
 from bayesedge.extras import require
-from bayesedge.pictures.subject import listed
+from bayesedge.pictures.subject import listed, short_name
 from bayesedge.pictures.trial import Trial
 from bayesedge_core.errors import SettingsError
 
@@ -31,8 +30,8 @@ def sheet(
     The other arguments are those of `detect`. Of a scene with several dates it shows the first.
     """
     require("plot")
-    from bayesedge.pictures.drawing import draw_edges
     from bayesedge.pictures.page import Page, png
+    from bayesedge.pictures.panels import edge_panel
 
     if deltas is not None and not (0 < len(deltas) <= MOST_PANELS and all(0 <= delta < inf for delta in deltas)):
         raise SettingsError(f"A sheet takes 1 to {MOST_PANELS} values of delta, each a number of at least 0.")
@@ -50,10 +49,9 @@ def sheet(
         zoom = _DOTS // max(trial.shape)
         page = Page(len(views), ceil(sqrt(len(views))), (trial.shape[0] * zoom, trial.shape[1] * zoom))
         for panel, (model, view) in enumerate(zip(models, views, strict=True)):
-            draw_edges(page.axes[panel], view, zoom)
             mark = " (default)" if model.bands == fitted.bands else ""
             delta = listed([band.delta for band in model.bands.values()])
-            page.label(panel, view, f"Δ = {delta}{mark}: {view.cells.edge_share:.1%} edges")
-        name = PurePosixPath(trial.scene.source or "the scene").name
+            page.fill(panel, view, edge_panel(view, zoom), f"Δ = {delta}{mark}: {view.cells.edge_share:.1%} edges")
+        name = short_name(trial.scene.source or "the scene")
         caption = f"{trial.shape[1]} × {trial.shape[0]} pixels at full resolution, with the model of the whole scene"
         page.save(path, f"Edges of {name} by Δ", caption, views)

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesedge.pictures import painting
 from bayesedge.pictures.view import View
+from bayesedge_core import labels
 
 _MARKS: dict[str, tuple[str, Any]] = {
     "horizontal": ("horizontal", "_"),
@@ -22,23 +23,24 @@ _MARKS: dict[str, tuple[str, Any]] = {
     "falling": ("diagonal", [(-1, 1), (1, -1)]),
     "unknown": ("no direction", "+"),
 }
+LEGEND_STYLE: dict[str, Any] = {
+    "facecolor": labels.COLOURS[labels.NO_EDGE],
+    "labelcolor": "white",
+    "edgecolor": "none",
+    "framealpha": 1,
+    "borderpad": 0.6,
+}
 _MIRRORED = {"rising": "falling", "falling": "rising"}
 _DOTS_A_TICK = 130
 
 
-def draw_edges(ax: Axes, view: View, zoom: int | None = None, **style: Any) -> AxesImage:
-    """The edges over the scene. `zoom` is the whole number of dots that a cell takes, where that is known."""
-    _show(ax, view, painting.grey_colours(view.grey), zoom, offset=0)
-    edges = _show(ax, view, painting.edge_colours(view.cells), zoom, offset=view.offset, **style)
-    _finish(ax, view, zoom)
-    return edges
+def draw_edges(ax: Axes, view: View, **style: Any) -> AxesImage:
+    _show(ax, view, painting.grey_colours(view.grey), offset=0)
+    return _draw(ax, view, painting.edge_colours(view.cells), **style)
 
 
-def draw_probability(ax: Axes, view: View, zoom: int | None = None, **style: Any) -> AxesImage:
-    style = {"cmap": painting.PROBABILITY_COLOURS} | style
-    image = _show(ax, view, view.cells.probability, zoom, offset=view.offset, **style)
-    _finish(ax, view, zoom)
-    return image
+def draw_probability(ax: Axes, view: View, **style: Any) -> AxesImage:
+    return _draw(ax, view, view.cells.probability, **{"cmap": painting.PROBABILITY_COLOURS} | style)
 
 
 def probability_scale(views: Sequence[View], vmin: float | None = None, vmax: float | None = None) -> Normalize:
@@ -58,9 +60,10 @@ def colour_bar_options(view: View, scale: Normalize) -> dict[str, Any]:
 def legend_entries(views: Sequence[View]) -> list[Artist]:
     """The directions that occur, each as a stroke that runs the way it does in the picture."""
     entries: list[Artist] = []
+    is_mirrored = views[0].is_upside_down != views[0].is_right_to_left
     for index, (direction, colour) in enumerate(painting.COLOURS.items()):
         if any(view.cells.counts[index].any() for view in views):
-            name, mark = _MARKS[_MIRRORED.get(direction, direction) if views[0].is_mirrored else direction]
+            name, mark = _MARKS[_MIRRORED.get(direction, direction) if is_mirrored else direction]
             entries.append(Line2D([], [], color=colour, linestyle="", marker=mark, ms=11, mew=3, label=name))
     ground, stripes = painting.STRIPES
     return [*entries, Patch(facecolor=ground, edgecolor=stripes, hatch="////", label="not evaluated")]
@@ -72,23 +75,25 @@ def label_axes(ax: Axes, view: View, title: str) -> None:
     ax.set_title(title, parse_math=False)
 
 
-def _show(ax: Axes, view: View, image: Any, zoom: int | None, offset: float, **style: Any) -> AxesImage:
-    side = view.cells.side
-    if zoom:  # A shift by part of a dot would drop or double some of the cells.
-        offset = int(offset * zoom / side) * side / zoom
-    height, width = (size * side + offset for size in view.grey.shape)
-    extent = (view.cols.at(offset), view.cols.at(width), view.rows.at(height), view.rows.at(offset))
-    defaults = {"interpolation": "nearest" if zoom else "antialiased", "aspect": abs(view.cols.step / view.rows.step)}
-    return ax.imshow(image, extent=extent, origin="upper", **defaults | style)
-
-
-def _finish(ax: Axes, view: View, zoom: int | None) -> None:
-    """Stripe what was not evaluated, and frame the map."""
-    fineness = zoom or max(int(ax.bbox.width / view.grey.shape[1]), 1)
-    _show(ax, view, painting.gap_colours(view.cells, fineness), zoom, offset=view.offset)
-    height, width = (size * view.cells.side for size in view.grey.shape) if zoom else (view.rows.size, view.cols.size)
+def frame(ax: Axes, view: View, height: int, width: int) -> None:
+    """Span so many pixels, with uncrowded ticks. As in xarray, map coordinates grow upwards and to the right."""
     ax.set_xlim(*sorted([view.cols.at(0), view.cols.at(width)]))
     ax.set_ylim(*sorted([view.rows.at(0), view.rows.at(height)], reverse=not view.rows.is_map))
     for axis, dots in ((ax.xaxis, ax.bbox.width), (ax.yaxis, ax.bbox.height)):
         axis.set_major_locator(MaxNLocator(max(int(dots / _DOTS_A_TICK), 2), steps=[1, 2, 5, 10]))
     ax.ticklabel_format(useOffset=False, style="plain")
+
+
+def _draw(ax: Axes, view: View, image: Any, **style: Any) -> AxesImage:
+    drawn = _show(ax, view, image, view.offset, **style)
+    zoom = max(int(min(ax.bbox.size[::-1] / view.grey.shape)), 1)
+    _show(ax, view, painting.gap_colours(view.cells, zoom), view.offset, zorder=drawn.get_zorder())
+    frame(ax, view, view.rows.size, view.cols.size)
+    return drawn
+
+
+def _show(ax: Axes, view: View, image: Any, offset: float, **style: Any) -> AxesImage:
+    height, width = (size * view.cells.side + offset for size in view.grey.shape)
+    extent = (view.cols.at(offset), view.cols.at(width), view.rows.at(height), view.rows.at(offset))
+    defaults = {"interpolation": "antialiased", "aspect": abs(view.cols.step / view.rows.step)}
+    return ax.imshow(image, extent=extent, origin="upper", **defaults | style)

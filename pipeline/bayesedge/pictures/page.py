@@ -8,19 +8,25 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
+import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from PIL import Image, ImageOps
 
 from bayesedge.outputs.staging import staged
 from bayesedge.outputs.targets import Target
-from bayesedge.pictures.drawing import legend_entries
+from bayesedge.pictures.drawing import LEGEND_STYLE, frame, legend_entries
+from bayesedge.pictures.painting import PROBABILITY_COLOURS
 from bayesedge.pictures.view import View
 from bayesedge_core.errors import SettingsError
 
 _DPI = 128  # A power of two, so that dots become inches and dots again without rounding.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 130, 130, 120, 125
-_GAP_ACROSS, _GAP_DOWN = 24, 56
+_LEFT, _RIGHT, _TOP, _BOTTOM = 130, 130, 120, 132
+_GAP_ACROSS, _GAP_DOWN = 44, 56
 _LEAST_WIDTH = 1200
 _BAR = 18
 _DOTS_A_LETTER = 9
@@ -44,24 +50,31 @@ class Page:
         used = _LEFT + across * (dots[1] + _GAP_ACROSS) - _GAP_ACROSS + _RIGHT
         self._size = (max(used, _LEAST_WIDTH), _TOP + down * (dots[0] + _GAP_DOWN) - _GAP_DOWN + _BOTTOM)
         self._left = _LEFT + (self._size[0] - used) // 2
-        self.figure = Figure((self._size[0] / _DPI, self._size[1] / _DPI), _DPI)
-        self.axes = [self._add(*self._corner(panel), dots[1]) for panel in range(panels)]
-        for panel, ax in enumerate(self.axes):
-            ax.spines[:].set_visible(False)  # They would cover the outermost cells.
+        self._figure = Figure((self._size[0] / _DPI, self._size[1] / _DPI), _DPI)
+        self._axes = [self._add(*self._corner(panel), dots[1]) for panel in range(panels)]
+        self._bitmaps: dict[int, Image.Image] = {}
+        for panel, ax in enumerate(self._axes):
+            ax.spines[:].set_visible(False)
             ax.tick_params(labelsize=9, labelleft=panel % across == 0, labelbottom=panel + across >= panels)
 
-    def label(self, panel: int, view: View, title: str) -> None:
-        ax = self.axes[panel]
+    def fill(self, panel: int, view: View, bitmap: Image.Image, title: str) -> None:
+        ax = self._axes[panel]
+        frame(ax, view, *(size * view.cells.side for size in view.grey.shape))
+        if view.is_upside_down:
+            bitmap = ImageOps.flip(bitmap)
+        self._bitmaps[panel] = ImageOps.mirror(bitmap) if view.is_right_to_left else bitmap
         ax.set_title(title, loc="left", fontsize=10, parse_math=False)
         if panel % self._across == 0:
             ax.set_ylabel(view.rows.name, fontsize=9, parse_math=False)
-        if panel + self._across >= len(self.axes):
+        if panel + self._across >= len(self._axes):
             ax.set_xlabel(view.cols.name, fontsize=9, parse_math=False)
 
-    def add_colour_bar(self, image: Any, **options: Any) -> None:
+    def add_colour_bar(self, scale: Normalize, **options: Any) -> None:
         """Beside the last panel."""
-        left, top = self._corner(len(self.axes) - 1)
-        bar = self.figure.colorbar(image, self._add(left + self._dots[1] + _BAR, top, _BAR), **options)
+        left, top = self._corner(len(self._axes) - 1)
+        bar = self._figure.colorbar(
+            ScalarMappable(scale, PROBABILITY_COLOURS), self._add(left + self._dots[1] + _BAR, top, _BAR), **options
+        )
         bar.ax.tick_params(labelsize=9)
         bar.ax.yaxis.label.set_fontsize(9)
 
@@ -69,12 +82,17 @@ class Page:
         width, height = self._size
         left = _LEFT / width
         caption = shorten(caption, (width - _LEFT) // _DOTS_A_LETTER, placeholder=" …")
-        self.figure.text(left, 1 - 38 / height, title, size=13, weight="bold", parse_math=False)
-        self.figure.text(left, 1 - 66 / height, caption, size=9, color="0.3", parse_math=False)
+        self._figure.text(left, 1 - 38 / height, title, size=13, weight="bold", parse_math=False)
+        self._figure.text(left, 1 - 66 / height, caption, size=9, color="0.3", parse_math=False)
         entries = legend_entries(views)
-        options = {"frameon": False, "fontsize": 9, "handletextpad": 0.4, "columnspacing": 1.4, "borderaxespad": 0}
-        self.figure.legend(handles=entries, ncols=len(entries), loc=(left, 12 / height), **options)
-        self.figure.savefig(path, format="png", pil_kwargs={"compress_level": 3})
+        options = LEGEND_STYLE | {"fontsize": 9, "handletextpad": 0.4, "columnspacing": 1.4, "borderaxespad": 0}
+        self._figure.legend(handles=entries, ncols=len(entries), loc=(left, 12 / height), **options)
+        canvas = FigureCanvasAgg(self._figure)
+        canvas.draw()
+        page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        for panel, bitmap in self._bitmaps.items():
+            page.paste(bitmap, self._corner(panel))
+        page.save(path, "png", compress_level=2)
 
     def _corner(self, panel: int) -> tuple[int, int]:
         row, col = divmod(panel, self._across)
@@ -82,6 +100,6 @@ class Page:
 
     def _add(self, left: int, top: int, width: int) -> Axes:
         across, down = self._size
-        return self.figure.add_axes(
+        return self._figure.add_axes(
             (left / across, 1 - (top + self._dots[0]) / down, width / across, self._dots[0] / down)
         )

@@ -15,7 +15,7 @@ COLOURS = {name: labels.COLOURS[kinds[0]] for name, kinds in DIRECTIONS.items()}
 STRIPES = ("#E4E4E4", "#B4B4B4")
 """The ground and the stripes of an area that was not evaluated."""
 PROBABILITY_COLOURS = "magma"
-_GREYS = (0.05, 0.62)  # The scene stays darker than every edge.
+_GREYS = (0.03, 0.42)  # The scene stays darker than every edge.
 _PLAIN = 0.14
 _STRIPE_PERIOD = 8
 _SAMPLE = 1 << 16
@@ -34,6 +34,7 @@ def backdrop(bands: Sequence[Plane], cells: Cells) -> Plane:
         total += np.nan_to_num(stretched)
         count += np.isfinite(stretched)
     grey: Plane = np.where(count > 0, _GREYS[0] + (_GREYS[1] - _GREYS[0]) * total / np.fmax(count, 1), _PLAIN)
+    grey[cells.evaluated == 0] = rgb(STRIPES[0])[0] / 255
     return grey
 
 
@@ -65,7 +66,7 @@ def edge_colours(cells: Cells) -> Image:
 
 def gap_colours(cells: Cells, zoom: int = 1) -> Image:
     """RGBA: stripes, as opaque as the share of each cell that was not evaluated. A cell is `zoom` dots wide."""
-    opacity = enlarged(_bytes(1 - cells.evaluated), zoom)
+    opacity = _bytes(1 - cells.evaluated).repeat(zoom, 0).repeat(zoom, 1)
     rows, cols = (np.arange(size).astype(np.uint8) for size in opacity.shape)
     is_stripe = np.add.outer(rows, cols) % _STRIPE_PERIOD < 2
     return np.dstack([np.array([rgb(colour) for colour in STRIPES])[is_stripe.view(np.uint8)], opacity])
@@ -73,10 +74,6 @@ def gap_colours(cells: Cells, zoom: int = 1) -> Image:
 
 def grey_colours(grey: Plane) -> Image:
     return np.repeat(_bytes(grey)[..., None], 3, axis=2)
-
-
-def enlarged(image: NDArray[Any], zoom: int) -> NDArray[Any]:
-    return image.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def rgb(colour: str) -> Image:

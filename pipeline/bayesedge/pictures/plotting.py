@@ -20,6 +20,7 @@ def plot(
     *,
     layer: str | None = None,
     bounds: Any = None,
+    bounds_crs: str | None = None,
     ax: Any = None,
     figsize: tuple[float, float] | None = None,
     size: float | None = None,
@@ -32,7 +33,7 @@ def plot(
     add_labels: bool = True,
     **style: Any,
 ) -> Any:
-    """Draw the edges over their scene, beside their probability. `scene` and `bounds` are those of `preview`.
+    """Draw the edges over their scene, beside their probability. The scene and the bounds are those of `preview`.
 
     `layer` is "label" or "probability", to draw only that. One `ax`, or facets along `row` and `col`, show the labels
     unless `layer` says otherwise; a pair of axes shows both. The other arguments mean what they do in xarray, and
@@ -50,7 +51,7 @@ def plot(
     layers = (layer,) if layer else _LAYERS[: 1 if is_faceted or (ax is not None and np.size(ax) == 1) else 2]
     if ax is not None and np.size(ax) != len(layers):
         raise SettingsError(f"ax holds {np.size(ax)} axes, but it takes one for each of {', '.join(layers)}.")
-    subject = Subject(edges, scene if "label" in layers else False, bounds)
+    subject = Subject(edges, scene if "label" in layers else False, bounds, bounds_crs)
     sizes = subject.edges.sizes
     if spare := [dim for dim in subject.kept if sizes[dim] > 1 and dim not in (row, col)]:
         raise SettingsError(
@@ -87,9 +88,9 @@ def plot(
     if add_legend and "label" in layers:
         entries = drawing.legend_entries(views)
         if grid or (len(layers) > 1 and figure.get_constrained_layout()):
-            figure.legend(handles=entries, loc="outside lower center", ncols=len(entries), frameon=False)
+            figure.legend(handles=entries, loc="outside lower center", ncols=len(entries), **drawing.LEGEND_STYLE)
         else:
-            axes[0, 0].legend(handles=entries, loc="upper right", fontsize="small", framealpha=0.9)
+            axes[0, 0].legend(handles=entries, loc="upper right", fontsize="small", **drawing.LEGEND_STYLE)
     return grid or images[0]
 
 

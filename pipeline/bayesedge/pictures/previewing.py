@@ -21,6 +21,7 @@ def preview(
     *,
     scene: Any = None,
     bounds: Any = None,
+    bounds_crs: str | None = None,
     select: Mapping[str, Any] | None = None,
     size: int | None = None,
     overwrite: bool = False,
@@ -28,16 +29,16 @@ def preview(
     """Save a PNG of the edges over their scene, beside their probability. It reads the result a chunk at a time.
 
     `edges` is a result or its path. `scene` is any source; the default is the local file that the result names, and
-    False draws none. `bounds` is (left, bottom, right, top) in the result's CRS. `select` picks maps by their
-    coordinates, such as `{"time": "2024-06"}`. `size` is the most dots along a side of one map.
+    False draws none. `bounds` is (left, bottom, right, top) in the result's CRS or in `bounds_crs`. `select` picks
+    maps by name, such as `{"time": "2024-06"}`. `size` is the most dots along a side of one map.
     """
     require("plot")
-    from bayesedge.pictures import drawing
+    from bayesedge.pictures import drawing, panels
     from bayesedge.pictures.page import Page, png
 
     if size is not None and not SIZES[0] <= size <= SIZES[1]:
         raise SettingsError(f"size={size} must be from {SIZES[0]} to {SIZES[1]} dots.")
-    subject = Subject(edges, scene, bounds, select)
+    subject = Subject(edges, scene, bounds, bounds_crs, select)
     places = subject.places[:MOST_MAPS]
     pairs_across = ceil(sqrt(len(places) / 2))
     room = (size or _SIZE) // pairs_across
@@ -49,11 +50,9 @@ def preview(
         across = 1 if len(views) == 1 and width > _WIDE * height else 2 * pairs_across
         page, scale = Page(2 * len(views), across, (height * zoom, width * zoom)), drawing.probability_scale(views)
         for index, (place, view) in enumerate(zip(places, views, strict=True)):
-            drawing.draw_edges(page.axes[2 * index], view, zoom)
-            image = drawing.draw_probability(page.axes[2 * index + 1], view, zoom, norm=scale)
-            page.label(2 * index, view, subject.title(place) or "Edges")
-            page.label(2 * index + 1, view, "Probability")
-        page.add_colour_bar(image, **drawing.colour_bar_options(views[0], scale))
+            page.fill(2 * index, view, panels.edge_panel(view, zoom), subject.title(place) or "Edges")
+            page.fill(2 * index + 1, view, panels.probability_panel(view, zoom, scale), "Probability")
+        page.add_colour_bar(scale, **drawing.colour_bar_options(views[0], scale))
         caption = subject.caption(views[0].cells.side)
         if len(subject.places) > len(places):
             caption = f"The first {len(places)} of {len(subject.places)} maps  ·  {caption}"

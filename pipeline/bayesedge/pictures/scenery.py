@@ -44,11 +44,15 @@ class Scenery:
                 opened = open_scene(scene, mask=NONE)
             return cls(_on_grid(opened, edges.label), opened.attrs.get("source_files", ()), is_given=True)
         source = edges.attrs.get("source", "")
+        # The source of a scene made of band files lists them all.
+        files = json.loads(edges.attrs.get("source_files", "[]"))
+        lists = (files[:count] for count in range(2, len(files) + 1))
+        parts = next((some for some in lists if ", ".join(some) == source), [source])
         try:
             # A file from elsewhere must not decide which servers we call, so only local scenes are looked for.
-            if not os.path.exists(source):  # noqa: PTH110  Unlike Path.exists, it takes any text.
+            if not all(map(os.path.exists, parts)):
                 raise SettingsError(f"{source} is not on this machine.")
-            opened = open_scene(source, reading, mask=NONE)
+            opened = open_scene(parts if len(parts) > 1 else source, reading, mask=NONE)
             return cls(_on_grid(opened, edges.label), opened.attrs.get("source_files", ()), is_given=False)
         except BayesedgeError as error:
             if source:

@@ -1,6 +1,7 @@
 """What a picture is of: the maps of a result within some bounds, and their scene."""
 
 import json
+import re
 from collections.abc import Hashable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,11 +21,13 @@ MOST_MAPS = 12
 
 
 class Subject:
-    def __init__(self, edges: Edges, scene: Any, bounds: Any, select: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, edges: Edges, scene: Any, bounds: Any, crs: str | None, select: Mapping[str, Any] | None = None
+    ) -> None:
         maps = Maps(opened(edges))
         self.edges, self.kept = maps.edges, maps.kept
         if bounds is not None:
-            area = covered(ArrayRaster(self.edges.label), resolve(bounds=bounds).bounds or (), None)
+            area = covered(ArrayRaster(self.edges.label), resolve(bounds=bounds).bounds or (), crs)
             self.edges = self.edges.isel(dict(zip(maps.dims, area, strict=True)))
         self._texts = {dim: texts_along(self.edges.coords, dim, self.edges.sizes[dim]) for dim in self.kept}
         self._chosen = {dim: list(range(len(texts))) for dim, texts in self._texts.items()}
@@ -48,7 +51,7 @@ class Subject:
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.edges.attrs.get("source", "")).name
+        return short_name(self.edges.attrs.get("source", ""))
 
     def caption(self, side: int) -> str:
         height, width = self.edges.label.shape[-2:]
@@ -67,6 +70,11 @@ class Subject:
         if not found:
             raise SettingsError(f"The result has no {dim}={wanted}. Its {dim} runs from {texts[0]} to {texts[-1]}.")
         return found
+
+
+def short_name(source: str) -> str:
+    """The name of a file, or those of several band files, without their folders."""
+    return ", ".join(PurePosixPath(part).name for part in re.split(r", (?=/|\w+://)", source))
 
 
 def listed(values: list[float]) -> str:

@@ -46,9 +46,13 @@ class View:
         return cls(cells, grey, *axes_of(edges.label), edges.attrs["edge_offset"])
 
     @property
-    def is_mirrored(self) -> bool:
-        """Whether the axes show the array mirrored, so that its rising diagonals fall."""
-        return (self.rows.is_map and self.rows.step > 0) != (self.cols.step < 0)
+    def is_upside_down(self) -> bool:
+        """Whether row 0 is shown at the bottom."""
+        return self.rows.is_map and self.rows.step > 0
+
+    @property
+    def is_right_to_left(self) -> bool:
+        return self.cols.step < 0
 
 
 def axes_of(raster: xr.DataArray) -> tuple[Axis, Axis]:
