@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayesedge_core.estimate.delta import default_delta
 from bayesedge_core.estimate.fields import Evidence, split
-from bayesedge_core.estimate.levels import Grain, Levels, median
+from bayesedge_core.estimate.levels import Grain, Levels
 from bayesedge_core.estimate.spacing import own_pixels
 from bayesedge_core.estimate.tiles import Tiles, measure
 from bayesedge_core.model import BandModel
@@ -20,6 +20,7 @@ _FIELDS = frozenset(field.name for field in fields(BandModel))
 _VARIANCES = ("signal_variance", "noise_variance")
 _CORRELATIONS = ("signal_rho", "noise_rho")
 _FROM_TILES = frozenset({*_VARIANCES, *_CORRELATIONS, "delta"})
+_MANY_FLAT = 0.1  # Fewer windows without contrast show that grey levels are fine.
 _FLAT_UNIT = 1e-6  # of the level of a flat sample: whatever differs from it elsewhere in the scene is an edge
 
 
@@ -49,18 +50,19 @@ def _fitted(sample: NDArray[np.float64], levels: Levels, given: dict[str, Any], 
     tiles = _varied_tiles(sample, levels)
     stated = sqrt(max(given.get(name, 0.0) for name in (*_VARIANCES, "noise_floor")))
     unit = levels.unit or stated or _FLAT_UNIT * (abs(levels.mean) or 1.0)
-    evidence, grain = (Evidence.of(tiles, levels), _grain(sample, tiles, unit)) if tiles else (Evidence(), Grain())
+    evidence = Evidence.of(tiles, levels) if tiles else Evidence()
+    grain = Grain.of(sample, unit, tiles.flat_share) if tiles and tiles.flat_share > _MANY_FLAT else Grain()
     if grain.finest_step:
         evidence = replace(evidence, noise=0.0, noise_in_d=0.0, noise_steps=None)
     scaled = given | {
         name: _moderate(given[name] / unit / unit) for name in (*_VARIANCES, "noise_floor") if name in given
     }
-    least = (grain.finest_step / 20) ** 2 or 1e-4 * (median(tiles.energy[tiles.energy > 0]) if tiles else 0)
-    scaled["noise_floor"] = _moderate(max(scaled.get("noise_floor", 0.0), grain.rounding, least))
+    least = (grain.finest_step / 200) ** 2 or 1e-4 * (tiles.typical_energy if tiles else 0)
+    scaled["noise_floor"] = _moderate(max(scaled.get("noise_floor", 0.0), least))
     band = replace(split(evidence, scaled), spacing=given.get("spacing", 1))
     found = {name: _representable(getattr(band, name) * unit * unit) for name in _VARIANCES}
     if wants_delta:
-        found["delta"] = _representable(default_delta(band, tiles, grain) * unit)
+        found["delta"] = _representable(default_delta(band, tiles, evidence, grain) * unit)
     return found | {name: getattr(band, name) for name in _CORRELATIONS}
 
 
@@ -69,14 +71,7 @@ def _varied_tiles(sample: NDArray[np.float64], levels: Levels) -> Tiles | None:
     if not levels.unit or min(sample.shape[1:]) < 2:
         return None
     tiles = measure(sample, levels.unit)
-    return tiles if tiles.counts[0, 2, tiles.energy > 0].any() else None
-
-
-def _grain(sample: NDArray[np.float64], tiles: Tiles, unit: float) -> Grain:
-    live = np.flatnonzero((tiles.energy > 0) & (tiles.counts[0, 2] > 0))
-    live = live[:: len(live) // 64 + 1]
-    flat = np.count_nonzero(tiles.squares[:, live].sum(axis=0) == 0, axis=1) / tiles.counts[0, 2, live]
-    return Grain.of(sample, unit, median(flat)) if median(flat) > 0.1 else Grain()
+    return tiles if len(tiles.live) else None
 
 
 def _moderate(variance: float) -> float:

@@ -1,27 +1,31 @@
-"""The default Δ: a contrast that stands out from both the scene's usual variation and its noise."""
+"""The default Δ: a contrast that stands out from both the scene's texture and its noise."""
 
+from dataclasses import replace
 from math import log, sqrt
 
 import numpy as np
 
+from bayesedge_core.estimate.fields import Evidence
 from bayesedge_core.estimate.levels import Grain, median
 from bayesedge_core.estimate.tiles import Tiles
 from bayesedge_core.model import BandModel
 from bayesedge_core.window import posterior
 
-_SPREADS = 2.3
-_FALSE_ALARM_WEIGHT = 2.0
+_SPREADS = 2.0
+_TEXTURED = 0.9  # the quantile of the tiles that sets the spread
+_CALM = 8.0  # A tile so many times smoother than a textured one is water or cloud, and has no say.
+_TOWN = 2.5  # Tiles rougher than so many median ones do not raise the spread further.
 _BEYOND_NOISE = 5.5  # standard deviations, which noise reaches in one window of four million
-_RADII = np.arange(2.0, _BEYOND_NOISE + 0.01, 0.05)
-_MOST_TILES = 1024
-_CALM = 5.0
-_BUSY = 0.85
+_RADII = np.linspace(2.3, _BEYOND_NOISE, 65)
+_STRONG_SHARES = (0.1, 0.3)  # Where so many of the edges found are beyond all noise, few faint ones remain.
+_FAINT_SNR = (2.0, 7.0)  # Between these, a region's typical step comes within reach of a 2x2 window.
 
 
-def default_delta(band: BandModel, tiles: Tiles | None, grain: Grain) -> float:
-    h, v, d = posterior.contrasts(band)
+def default_delta(band: BandModel, tiles: Tiles | None, evidence: Evidence, grain: Grain) -> float:
+    """Chosen on the band's own pixels, however they are repeated."""
+    h, v, d = posterior.contrasts(replace(band, spacing=1))
     gain = max(h.gain, v.gain)
-    noise = posterior.variances(band.noise_variance, band.noise_rho)[-3:]
+    noise = posterior.variances(band.noise_variance, band.noise_rho)
     shrunk = [each.gain**2 * variance for each, variance in zip((h, v, d), noise, strict=True)]
     noise_spread = sqrt(max(shrunk[0], shrunk[1], 4 / 9 * sum(shrunk)))
     if tiles is None:
@@ -29,29 +33,48 @@ def default_delta(band: BandModel, tiles: Tiles | None, grain: Grain) -> float:
     elif grain.finest_step:
         delta = max(0.4 * gain * grain.finest_step, _RADII[0] * noise_spread)
     else:
-        delta = max(_SPREADS * _usual_spread(tiles, h.gain, v.gain), _noise_reach(tiles, *noise[:2]) * noise_spread)
+        reach = _noise_reach(tiles, noise[0], noise[1], _boundary_share(evidence, band.noise_variance))
+        rounding = gain * grain.level / 2
+        delta = max(_SPREADS * _texture_spread(tiles, h.gain, v.gain), reach * noise_spread + rounding)
     # Below the posterior's own spread, even a flat window would be about as likely an edge as not.
-    return max(delta, gain * grain.least_edge, h.spread, v.spread, posterior.corner_given_pixels(band).spread)
+    tests = (*posterior.contrasts(band)[:2], posterior.corner_given_pixels(band))
+    return float(max(delta, gain * grain.least_edge, *(0.9 * test.spread for test in tests)))
 
 
-def _usual_spread(tiles: Tiles, h_gain: float, v_gain: float) -> float:
-    """The standard deviation of the posterior-mean contrast away from edges, in a typical tile that is not calm."""
-    live = np.flatnonzero((tiles.energy > 0) & (tiles.counts[0, 2] > 0))
-    live = live[:: len(live) // _MOST_TILES + 1]
-    lengths = h_gain**2 * tiles.squares[0, live] + v_gain**2 * tiles.squares[1, live]
-    lengths.sort()
-    middle = lengths[np.arange(len(live)), tiles.counts[0, 2, live].astype(int) // 2]
-    spreads = np.sqrt(np.sort(middle) / (2 * log(2)))
-    usual = median(spreads[spreads >= spreads[int(_BUSY * len(spreads))] / _CALM])
-    return max(usual, 0.2 * min(h_gain, v_gain) * sqrt(median(tiles.energy[live])))
+def _texture_spread(tiles: Tiles, h_gain: float, v_gain: float) -> float:
+    """The standard deviation of the posterior-mean contrast in a well-textured tile, its edges aside."""
+    spreads = np.sqrt(np.sort(tiles.median_lengths(h_gain, v_gain)) / (2 * log(2)))
+    spreads = spreads[spreads >= spreads[int(_TEXTURED * len(spreads))] / _CALM]
+    spread = min(float(spreads[int(_TEXTURED * len(spreads))]), _TOWN * median(spreads))
+    # A blurred step without noise has a median of nearly 0, but its faint skirts are no edges.
+    return max(spread, 0.2 * max(h_gain, v_gain) * sqrt(tiles.typical_energy))
 
 
-def _noise_reach(tiles: Tiles, h_variance: float, v_variance: float) -> float:
-    """The contrast, in standard deviations of the noise, above which windows most outnumber those due to noise."""
-    live = (tiles.energy > 0) & (tiles.counts[0, 2] > 0)
-    lengths = (tiles.squares[0] * (1 / h_variance) + tiles.squares[1] * (1 / v_variance)).ravel()
-    lengths = np.sort(lengths[lengths > _RADII[0] ** 2])
+def _boundary_share(evidence: Evidence, noise: float) -> float:
+    """The share of windows on a boundary that is worth seeking, were the scene a mosaic of unrelated levels.
+
+    A mosaic's variogram rises by its variance times the chance of crossing a boundary, however faint each one is.
+    """
+    signal = evidence.total - noise
+    worth = float(np.interp(signal / noise, _FAINT_SNR, (0, 1)))
+    return worth * evidence.rise / signal if worth and evidence.rise > 0 else 0.0
+
+
+def _noise_reach(tiles: Tiles, h_variance: float, v_variance: float, boundary_share: float) -> float:
+    """How many standard deviations of the noise a contrast must reach.
+
+    It is where noise stops accounting for most windows. If the edges found there are faint, others were missed, and
+    as many false alarms are allowed as there are boundary windows missing.
+    """
+    windows = tiles.windows
+    doubt = 1 + 100 / windows  # A small sample may well show less noise than there is.
+    lengths = tiles.squares[0] * (1 / (doubt * h_variance))
+    lengths += tiles.squares[1] * (1 / (doubt * v_variance))
+    lengths = np.sort(np.compress((lengths > _RADII[0] ** 2).ravel(), lengths))
     found = len(lengths) - np.searchsorted(lengths, (_RADII**2).astype(np.float32))
-    by_noise = tiles.counts[0, 2, live].sum() * np.exp(-(_RADII**2) / 2)
-    merit = found - _FALSE_ALARM_WEIGHT * by_noise - 3 * np.sqrt(found)
-    return float(_RADII[merit.argmax()]) if merit.max() > 0 else _BEYOND_NOISE
+    chance = np.exp(-(_RADII**2) / 2)
+    merit = found - 2 * windows * chance - 3 * np.sqrt(found)
+    best = merit.argmax() if merit.max() > 0 else -1
+    strong_share = found[-1] / found[best] if merit.max() > 0 else 0.0
+    missing = np.interp(strong_share, _STRONG_SHARES, (1, 0)) * (boundary_share - found[best] / windows)
+    return sqrt(doubt) * float(max(_RADII[0], sqrt(-2 * log(min(max(missing, chance[best]), 1)))))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesedge_core.estimate.levels import Levels, median
+from bayesedge_core.estimate.levels import Levels
 from bayesedge_core.estimate.tiles import Tiles
 from bayesedge_core.model import BandModel
 
@@ -21,6 +21,7 @@ Variograms = list[list[float]]
 
 _QUIET = 2.0  # A tile of more than so many times the median energy says less and less about the noise.
 _LOUDEST = 1e4  # No tile counts towards the signal for more than so many median ones.
+_LEAST_EVENNESS = 0.55  # Fine detail whose contrast lies in fewer windows is a pattern, not correlated noise.
 _MOST_NOISE_RHO = 0.85
 _MOST_SIGNAL_RHO = 1 - 1e-9
 _LEAST_CONTRAST = 0.2  # the signal's variance in H and in V, over the noise's
@@ -37,32 +38,41 @@ class Evidence:
     """The noise's variograms at one pixel, if it is correlated."""
     steps: Pair = (1.0, 1.0)
     """The variograms at one pixel of signal and noise together."""
-    far: tuple[float, ...] = (1.0, 1.0, 1.0)
+    middle: tuple[float, ...] = (1.0, 1.0, 1.0)
+    """The same at four pixels, with the variance of D."""
+    rise: float = 0.0
+    """How much the variograms across and down together grow a pixel, beyond the reach of noise and blur."""
     pixels: int = 1
 
     @classmethod
     def of(cls, tiles: Tiles, levels: Levels) -> "Evidence":
-        energy = tiles.energy
-        typical = median(energy[energy > 0])
-        weights = np.where(energy > 0, np.minimum(_QUIET * typical / energy, 1) ** 2, 0)
+        energy, typical = tiles.energy, tiles.typical_energy
+        weights = (energy > 0) * np.minimum(_QUIET * typical / energy, 1) ** 2
         quiet: Variograms = tiles.variograms(weights).tolist()
-        (across, down, _), _, far = tiles.variograms(np.minimum(_LOUDEST * typical / energy, 1)).tolist()
-        white = max(_nugget(quiet[0], levels.variance, least_rho=0.5), quiet[0][2] / 50)
-        noise = _correlated_noise(quiet, levels.variance, white, float((tiles.counts[2, 2] * weights).sum()))
+        (across, down, _), middle, far = tiles.variograms(
+            (energy > 0) * np.minimum(_LOUDEST * typical / energy, 1)
+        ).tolist()
+        undiluted = levels.variance * float(tiles.counts[0, 2].sum()) / tiles.windows
+        white = max(_nugget(quiet[0], undiluted, least_rho=0.5, terms=tiles.windows), quiet[0][2] / 50)
+        noise = _correlated_noise(quiet, undiluted, white, float((tiles.counts[2, 2] * weights).sum()))
         noise_steps = None
+        if noise > white and tiles.evenness < _LEAST_EVENNESS:
+            noise = white
         if noise > white:
             first, second = (max(quiet[0][axis] - max(quiet[1][axis] - noise, 0) / 4, white) for axis in (0, 1))
             noise_steps = first, second
-        return cls(levels.variance, noise, white, noise_steps, (across, down), tuple(far), levels.count)
+        rise = (sum(far[:2]) - sum(middle[:2])) / 4
+        return cls(levels.variance, noise, white, noise_steps, (across, down), tuple(middle), rise, levels.count)
 
 
-def _nugget(variograms: list[float], total: float, least_rho: float) -> float:
+def _nugget(variograms: list[float], total: float, least_rho: float, terms: float) -> float:
     """The variance of D that is not the signal's, if the noise is uncorrelated at this lag. It is exact for Eq. 1.
 
-    A signal whose correlation at this lag is under `least_rho` cannot be told from noise.
+    A signal whose correlation at this lag is under `least_rho` cannot be told from noise, nor can one that is
+    within the sampling error of so many terms.
     """
     across, down, diagonal = variograms
-    first, second = max(across - diagonal, 0), max(down - diagonal, 0)
+    first, second = (max(step - diagonal * (1 + 2 / sqrt(terms)), 0) for step in (across, down))
     covariance = max(total - across - down + diagonal, max(first, second) * least_rho / (1 - least_rho))
     return diagonal - first * second / covariance if covariance > 0 else diagonal
 
@@ -75,7 +85,7 @@ def _correlated_noise(quiet: Variograms, total: float, white: float, terms: floa
     middle, far = quiet[1][2], quiet[2][2]
     if not isfinite(middle + far):
         return white
-    noise = min(_nugget(quiet[1], total, least_rho=0.2), middle, 2 * middle - far)
+    noise = min(_nugget(quiet[1], total, least_rho=0.2, terms=terms), middle, 2 * middle - far)
     return noise if noise - white > middle * (0.15 + 8 / sqrt(terms)) else white
 
 
@@ -127,11 +137,11 @@ def _signal_variance(evidence: Evidence, noise: float, steps: Pair) -> float:
     """What the noise leaves of the total.
 
     A highly correlated field has few independent values, so its total is uncertain. Within that margin the
-    variograms at 8 pixels know better.
+    variograms at four pixels know better.
     """
     signal = max(evidence.total - noise, 2 * max(steps))
-    across, down, diagonal = (value - noise for value in evidence.far)
+    across, down, diagonal = (value - noise for value in evidence.middle)
     if not (across > 0 and down > 0 and diagonal > 0):
         return signal
-    margin = min(2 * signal * sqrt(2 / (evidence.pixels * steps[0] * steps[1])), 0.1)
+    margin = min(3 * signal * sqrt(2 / (evidence.pixels * steps[0] * steps[1])), 0.1)
     return min(max(across * down / diagonal, signal * (1 - margin)), signal * (1 + margin))

@@ -1,7 +1,6 @@
 """What the sample's values say, apart from their arrangement: mean, variance and the size of a grey level."""
 
 from dataclasses import dataclass
-from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,8 +59,8 @@ class Levels:
 class Grain:
     """The steps between neighbours, in a scene where many neighbours are equal."""
 
-    rounding: float = 0.0
-    """The variance that rounding to coarse grey levels adds."""
+    level: float = 0.0
+    """The size of a grey level, if most steps are of just one."""
     least_edge: float = 0.0
     """A contrast that rounding alone does not reach."""
     finest_step: float = 0.0
@@ -77,10 +76,10 @@ class Grain:
         if np.count_nonzero(steps < 1.25 * step) > len(steps) / 2:
             levels = len(np.unique(values[np.isfinite(values)]))
             if levels >= _MANY_LEVELS:  # Steps of one level are the contours of a slope.
-                return cls(step**2 / 12, 1.1 * step)
-            if levels > 2 and _flickers(values) >= max(_LEAST_FLICKERS, len(steps) / 200):
-                return cls(step**2 / 12, 0.6 * sqrt(2) * step)
-        return cls(finest_step=max(step, median(steps) / 50) if flat_share > 0.5 else 0.0)
+                return cls(step, 1.1 * step)
+            if _flickers(values) >= max(_LEAST_FLICKERS, len(steps) / 200):
+                return cls(step, 0.9 * step)
+        return cls(finest_step=max(step, median(steps) / 50) if flat_share >= 0.5 else 0.0)
 
 
 def _steps(sample: Sample, unit: float) -> tuple[Sample, Sample]:

@@ -1,5 +1,7 @@
 """Notices pixels that were repeated to put a coarse band on a finer grid."""
 
+from math import ceil
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,10 +22,8 @@ def own_pixels(sample: Sample, spacing: int | None) -> tuple[Sample, int]:
     spacing = round(min(across, down))
     if not 1 < spacing <= _WIDEST:
         return sample, 1
-    rows, cols = (
-        np.arange(0, size, step).astype(int) for size, step in ((sample.shape[1], down), (sample.shape[2], across))
-    )
-    return sample[:, rows][:, :, cols], spacing
+    # Where runs have two lengths, only the longer stride never meets a pixel twice.
+    return sample[:, :: ceil(down - 0.1), :: ceil(across - 0.1)], spacing
 
 
 def _period(sample: Sample) -> float:

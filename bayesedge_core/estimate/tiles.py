@@ -1,14 +1,19 @@
 """Measures a sample in small tiles, so that towns, calm water and flat ground can each be given their due weight."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from bayesedge_core.estimate.levels import median
+
 LAGS = (1, 4, 8)
 _SIDE = 16
 _BATCH = 300  # tiles that fit in the processor's cache together
+_MOST_SORTED = 600  # tiles
 _LARGEST = 1e15  # Sums of its square still fit in float32.
 
 
@@ -23,10 +28,49 @@ class Tiles:
     squares: NDArray[np.float32]
     """(2, tile, window): H² and V² of each 2x2 window, NaN where it has a gap."""
 
-    @property
+    @cached_property
     def energy(self) -> NDArray[np.float64]:
         """The mean variogram of each tile at a distance of one pixel."""
         return np.asarray(self.sums[0, :2].sum(axis=0) / np.maximum(self.counts[0, :2].sum(axis=0), 1))
+
+    @cached_property
+    def live(self) -> NDArray[np.intp]:
+        """The tiles that vary and hold a whole window. The others, such as fill or saturation, say nothing."""
+        return np.flatnonzero((self.energy > 0) & (self.counts[0, 2] > 0))
+
+    @cached_property
+    def windows(self) -> float:
+        """How many whole windows the live tiles hold."""
+        return float(self.counts[0, 2, self.live].sum())
+
+    @cached_property
+    def typical_energy(self) -> float:
+        return median(self.energy[self.live])
+
+    @cached_property
+    def _glance(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        """H² + V² in a few live tiles, and how many whole windows each has."""
+        some = self.live[:: len(self.live) // 40 | 1]
+        return self.squares[0, some] + self.squares[1, some], self.counts[0, 2, some]
+
+    @cached_property
+    def flat_share(self) -> float:
+        """The share of windows without any contrast, in a typical live tile."""
+        lengths, counts = self._glance
+        return median((lengths == 0).sum(axis=1) / counts)
+
+    @property
+    def evenness(self) -> float:
+        """The share of windows with over a quarter of their tile's mean H² + V². For Gaussian noise it is 0.78."""
+        lengths, counts = self._glance
+        return median((lengths > (np.nansum(lengths, axis=1) / counts / 4)[:, None]).sum(axis=1) / counts)
+
+    def median_lengths(self, h_gain: float, v_gain: float) -> NDArray[np.float32]:
+        """The median squared length of the weighted (H, V), in each of a bounded number of live tiles."""
+        some = self.live[:: ceil(len(self.live) / _MOST_SORTED) | 1]
+        lengths = h_gain**2 * self.squares[0, some] + v_gain**2 * self.squares[1, some]
+        lengths.sort()
+        return np.asarray(lengths[np.arange(len(some)), self.counts[0, 2, some].astype(int) // 2])
 
     def variograms(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """(lag, 3): the weighted means, or NaN where there are no terms."""
@@ -35,7 +79,7 @@ class Tiles:
 
 def measure(sample: NDArray[np.float64], unit: float) -> Tiles:
     """Neighbouring tiles share a row or column, so that no 2x2 window falls between them."""
-    shape = [min(size, _SIDE) for size in sample.shape[1:]]
+    shape = [ceil((size - 1) / ceil((size - 1) / (_SIDE - 1))) + 1 for size in sample.shape[1:]]
     starts = [
         np.minimum(np.arange(0, size - 1, side - 1), size - side)
         for size, side in zip(sample.shape[1:], shape, strict=True)
