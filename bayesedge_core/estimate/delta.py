@@ -14,10 +14,11 @@ from bayesedge_core.window import posterior
 _SPREADS = 2.0
 _TEXTURED = 0.9  # the quantile of the tiles that sets the spread
 _CALM = 8.0  # A tile so many times smoother than a textured one is water or cloud, and has no say.
-_TOWN = 2.5  # Tiles rougher than so many median ones do not raise the spread further.
+_TOWN = 2.0  # Tiles rougher than so many median ones do not raise the spread further.
 _BEYOND_NOISE = 5.5  # standard deviations, which noise reaches in one window of four million
 _RADII = np.linspace(2.3, _BEYOND_NOISE, 65)
 _STRONG_SHARES = (0.1, 0.3)  # Where so many of the edges found are beyond all noise, few faint ones remain.
+_UNDER_A_LEVEL, _OVER_A_LEVEL = 0.9, 1.1
 _FAINT_SNR = (2.0, 7.0)  # Between these, a region's typical step comes within reach of a 2x2 window.
 
 
@@ -34,11 +35,14 @@ def default_delta(band: BandModel, tiles: Tiles | None, evidence: Evidence, grai
         delta = max(0.4 * gain * grain.finest_step, _RADII[0] * noise_spread)
     else:
         reach = _noise_reach(tiles, noise[0], noise[1], _boundary_share(evidence, band.noise_variance))
-        rounding = gain * grain.level / 2
-        delta = max(_SPREADS * _texture_spread(tiles, h.gain, v.gain), reach * noise_spread + rounding)
+        level = gain * grain.level
+        texture = _SPREADS * _texture_spread(tiles, h.gain, v.gain)
+        delta = max(texture, reach * noise_spread + level / 2, _OVER_A_LEVEL * level)
+        if not grain.has_contours and band.noise_variance < min(grain.level**2 / 16, evidence.total / 3):
+            delta = _UNDER_A_LEVEL * level  # With few levels and little flicker, a step of one is a boundary.
     # Below the posterior's own spread, even a flat window would be about as likely an edge as not.
     tests = (*posterior.contrasts(band)[:2], posterior.corner_given_pixels(band))
-    return float(max(delta, gain * grain.least_edge, *(0.9 * test.spread for test in tests)))
+    return float(max(delta, *(0.9 * test.spread for test in tests)))
 
 
 def _texture_spread(tiles: Tiles, h_gain: float, v_gain: float) -> float:
@@ -68,10 +72,7 @@ def _noise_reach(tiles: Tiles, h_variance: float, v_variance: float, boundary_sh
     """
     windows = tiles.windows
     doubt = 1 + 100 / windows  # A small sample may well show less noise than there is.
-    lengths = tiles.squares[0] * (1 / (doubt * h_variance))
-    lengths += tiles.squares[1] * (1 / (doubt * v_variance))
-    lengths = np.sort(np.compress((lengths > _RADII[0] ** 2).ravel(), lengths))
-    found = len(lengths) - np.searchsorted(lengths, (_RADII**2).astype(np.float32))
+    found = tiles.count_beyond(_RADII, doubt * h_variance, doubt * v_variance)
     chance = np.exp(-(_RADII**2) / 2)
     merit = found - 2 * windows * chance - 3 * np.sqrt(found)
     best = merit.argmax() if merit.max() > 0 else -1

@@ -61,8 +61,8 @@ class Grain:
 
     level: float = 0.0
     """The size of a grey level, if most steps are of just one."""
-    least_edge: float = 0.0
-    """A contrast that rounding alone does not reach."""
+    has_contours: bool = False
+    """Whether there are so many such levels that a step of one is a contour of a slope, and no boundary."""
     finest_step: float = 0.0
     """If the scene is made of flat regions with no noise, the least step that matters, and otherwise 0."""
 
@@ -74,11 +74,10 @@ class Grain:
             return cls()
         step = float(steps.min())
         if np.count_nonzero(steps < 1.25 * step) > len(steps) / 2:
-            levels = len(np.unique(values[np.isfinite(values)]))
-            if levels >= _MANY_LEVELS:  # Steps of one level are the contours of a slope.
-                return cls(step, 1.1 * step)
+            if len(np.unique(values[np.isfinite(values)])) >= _MANY_LEVELS:
+                return cls(step, has_contours=True)
             if _flickers(values) >= max(_LEAST_FLICKERS, len(steps) / 200):
-                return cls(step, 0.9 * step)
+                return cls(step)
         return cls(finest_step=max(step, median(steps) / 50) if flat_share >= 0.5 else 0.0)
 
 

@@ -13,6 +13,7 @@ from bayesedge_core.estimate.levels import median
 LAGS = (1, 4, 8)
 _SIDE = 16
 _BATCH = 300  # tiles that fit in the processor's cache together
+_FEW_TILES = 48
 _MOST_SORTED = 600  # tiles
 _LARGEST = 1e15  # Sums of its square still fit in float32.
 
@@ -26,7 +27,7 @@ class Tiles:
     counts: NDArray[np.float64]
     """How many terms are in each of those sums."""
     squares: NDArray[np.float32]
-    """(2, tile, window): H² and V² of each 2x2 window, NaN where it has a gap."""
+    """(2, window, tile): H² and V² of each 2x2 window, NaN where it has a gap."""
 
     @cached_property
     def energy(self) -> NDArray[np.float64]:
@@ -49,9 +50,13 @@ class Tiles:
 
     @cached_property
     def _glance(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """H² + V² in a few live tiles, and how many whole windows each has."""
-        some = self.live[:: len(self.live) // 40 | 1]
-        return self.squares[0, some] + self.squares[1, some], self.counts[0, 2, some]
+        return self._lengths(_FEW_TILES, 1.0, 1.0)
+
+    def _lengths(self, most: int, h_gain: float, v_gain: float) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        """The squared lengths of the weighted (H, V) as (tile, window), and each tile's number of whole windows."""
+        some = self.live[:: ceil(len(self.live) / most) | 1]
+        h, v = self.squares.take(some, axis=-1)
+        return (h_gain**2 * h + v_gain**2 * v).T.copy(), self.counts[0, 2, some]
 
     @cached_property
     def flat_share(self) -> float:
@@ -67,10 +72,20 @@ class Tiles:
 
     def median_lengths(self, h_gain: float, v_gain: float) -> NDArray[np.float32]:
         """The median squared length of the weighted (H, V), in each of a bounded number of live tiles."""
-        some = self.live[:: ceil(len(self.live) / _MOST_SORTED) | 1]
-        lengths = h_gain**2 * self.squares[0, some] + v_gain**2 * self.squares[1, some]
+        lengths, counts = self._lengths(_MOST_SORTED, h_gain, v_gain)
         lengths.sort()
-        return np.asarray(lengths[np.arange(len(some)), self.counts[0, 2, some].astype(int) // 2])
+        return np.asarray(lengths[np.arange(len(counts)), counts.astype(int) // 2])
+
+    def count_beyond(self, radii: NDArray[np.float64], h_variance: float, v_variance: float) -> NDArray[np.intp]:
+        """How many windows have a standardised (H, V) longer than each of the ascending radii."""
+        limits, counts = (radii**2).astype(np.float32), np.zeros(len(radii), np.intp)
+        squares = self.squares.reshape(2, -1)
+        for start in range(0, squares.shape[1], _BATCH * _SIDE**2):
+            h, v = squares[:, start : start + _BATCH * _SIDE**2]
+            lengths = h * (1 / h_variance) + v * (1 / v_variance)
+            lengths = np.sort(lengths.compress(lengths > limits[0]))
+            counts += len(lengths) - lengths.searchsorted(limits)
+        return counts
 
     def variograms(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """(lag, 3): the weighted means, or NaN where there are no terms."""
@@ -88,12 +103,12 @@ def measure(sample: NDArray[np.float64], unit: float) -> Tiles:
     view = sliding_window_view(sample, shape, axis=(1, 2))  # type: ignore[call-overload]
     count = len(places[0])
     sums, counts = np.zeros((2, len(LAGS), 3, count))
-    squares = np.empty((2, count, (shape[0] - 1) * (shape[1] - 1)), np.float32)
+    squares = np.empty((2, (shape[0] - 1) * (shape[1] - 1), count), np.float32)
     for start in range(0, count, _BATCH):
         batch = slice(start, start + _BATCH)
         _measure_batch(
             _levelled(view[*(axis[batch] for axis in places)], unit),
-            Tiles(sums[..., batch], counts[..., batch], squares[:, batch]),
+            Tiles(sums[..., batch], counts[..., batch], squares[..., batch]),
         )
     sums /= np.array([2, 2, 4])[:, None]
     return Tiles(sums, counts, squares)
@@ -117,7 +132,7 @@ def _measure_batch(values: NDArray[np.float32], out: Tiles) -> None:
         if lag == 1:
             for square, twice in zip(out.squares, (down[:, 1:] + down[:, :-1], across[1:] + across[:-1]), strict=True):
                 twice *= twice
-                np.multiply(twice.reshape(-1, twice.shape[-1]).T, 0.25, out=square)
+                np.multiply(twice.reshape(-1, twice.shape[-1]), 0.25, out=square)
         for kind, difference in enumerate((across, down, across[lag:] - across[:-lag])):
             out.counts[index, kind] = difference.shape[0] * difference.shape[1]
             if has_gaps:

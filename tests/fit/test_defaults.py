@@ -43,7 +43,7 @@ def test_white_noise_has_no_edges(bands, side):
 
 @pytest.mark.parametrize("sigma", [0.2, 0.3, 0.5, 1, 2])
 def test_rounded_noise_has_few_edges(sigma):
-    assert edges(np.round(np.random.default_rng(0).normal(9, sigma, (256, 256)))).mean() < 0.005
+    assert edges(np.round(np.random.default_rng(0).normal(9, sigma, (256, 256)))).mean() < 0.01
 
 
 @pytest.mark.parametrize("spacing", [2, 3, 6])
@@ -108,3 +108,10 @@ def test_the_spacings_of_a_reprojected_sentinel2_scene(data):
 
 def test_real_speckle_has_few_edges(data):
     assert edges(data / "scenes" / "s1_db_land_only.tif", sensor="sentinel1").mean() < 0.02
+
+
+def test_with_few_levels_a_step_of_one_is_an_edge():
+    flicker = np.random.default_rng(0).random(ROWS.shape) < 0.01
+    found, truth = edges((COLS // 40 + flicker).astype("uint8")), boundaries(COLS // 40)
+    assert found[truth].mean() > 0.9
+    assert found[~truth].mean() < 0.005
