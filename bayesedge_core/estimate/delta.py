@@ -14,10 +14,10 @@ from bayesedge_core.window import posterior
 _SPREADS = 2.0
 _TEXTURED = 0.9  # the quantile of the tiles that sets the spread
 _CALM = 8.0  # A tile so many times smoother than a textured one is water or cloud, and has no say.
-_TOWN = 2.0  # Tiles rougher than so many median ones do not raise the spread further.
+_TOWN = 1.8  # Tiles rougher than so many median ones do not raise the spread further.
 _BEYOND_NOISE = 5.5  # standard deviations, which noise reaches in one window of four million
 _RADII = np.linspace(2.3, _BEYOND_NOISE, 65)
-_STRONG_SHARES = (0.1, 0.3)  # Where so many of the edges found are beyond all noise, few faint ones remain.
+_STRONG_SHARES = (0.22, 0.4)  # Where so many of the edges found are beyond all noise, few faint ones remain.
 _UNDER_A_LEVEL, _OVER_A_LEVEL = 0.9, 1.1
 _FAINT_SNR = (2.0, 7.0)  # Between these, a region's typical step comes within reach of a 2x2 window.
 
@@ -41,8 +41,8 @@ def default_delta(band: BandModel, tiles: Tiles | None, evidence: Evidence, grai
         if not grain.has_contours and band.noise_variance < min(grain.level**2 / 16, evidence.total / 3):
             delta = _UNDER_A_LEVEL * level  # With few levels and little flicker, a step of one is a boundary.
     # Below the posterior's own spread, even a flat window would be about as likely an edge as not.
-    tests = (*posterior.contrasts(band)[:2], posterior.corner_given_pixels(band))
-    return float(max(delta, *(0.9 * test.spread for test in tests)))
+    h, v, _ = posterior.contrasts(band)
+    return float(max(delta, 0.9 * max(h.spread, v.spread, posterior.corner_given_pixels(band).spread)))
 
 
 def _texture_spread(tiles: Tiles, h_gain: float, v_gain: float) -> float:

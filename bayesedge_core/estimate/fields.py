@@ -47,10 +47,10 @@ class Evidence:
     @classmethod
     def of(cls, tiles: Tiles, levels: Levels) -> "Evidence":
         energy, typical = tiles.energy, tiles.typical_energy
-        weights = (energy > 0) * np.minimum(_QUIET * typical / energy, 1) ** 2
+        weights = np.where(energy > 0, np.minimum(_QUIET * typical / energy, 1) ** 2, 0)
         quiet: Variograms = tiles.variograms(weights).tolist()
         (across, down, _), middle, far = tiles.variograms(
-            (energy > 0) * np.minimum(_LOUDEST * typical / energy, 1)
+            np.where(energy > 0, np.minimum(_LOUDEST * typical / energy, 1), 0)
         ).tolist()
         undiluted = levels.variance * float(tiles.counts[0, 2].sum()) / tiles.windows
         white = max(_nugget(quiet[0], undiluted, least_rho=0.5, terms=tiles.windows), quiet[0][2] / 50)

@@ -100,7 +100,7 @@ def measure(sample: NDArray[np.float64], unit: float) -> Tiles:
         for size, side in zip(sample.shape[1:], shape, strict=True)
     ]
     places = [axis.ravel() for axis in np.meshgrid(np.arange(len(sample)), *starts, indexing="ij")]
-    view = sliding_window_view(sample, shape, axis=(1, 2))  # type: ignore[call-overload]
+    view = sliding_window_view(sample, shape, axis=(1, 2))
     count = len(places[0])
     sums, counts = np.zeros((2, len(LAGS), 3, count))
     squares = np.empty((2, (shape[0] - 1) * (shape[1] - 1), count), np.float32)
