@@ -30,13 +30,12 @@ LEGEND_STYLE: dict[str, Any] = {
     "framealpha": 1,
     "borderpad": 0.6,
 }
-_MIRRORED = {"rising": "falling", "falling": "rising"}
 _DOTS_A_TICK = 130
 
 
 def draw_edges(ax: Axes, view: View, **style: Any) -> AxesImage:
     _show(ax, view, painting.grey_colours(view.grey), offset=0)
-    return _draw(ax, view, painting.edge_colours(view.cells), **style)
+    return _draw(ax, view, painting.edge_colours(view.shown), **style)
 
 
 def draw_probability(ax: Axes, view: View, **style: Any) -> AxesImage:
@@ -53,17 +52,16 @@ def probability_scale(views: Sequence[View], vmin: float | None = None, vmax: fl
 
 def colour_bar_options(view: View, scale: Normalize) -> dict[str, Any]:
     side = view.cells.side
-    label = "probability of an edge" if side == 1 else f"mean probability of an edge over {side} × {side} pixels"
+    label = "probability of an edge" if side == 1 else f"mean probability over {side} × {side} pixels"
     return {"label": label, "extend": "max" if (scale.vmax or 0) < 1 else "neither"}
 
 
 def legend_entries(views: Sequence[View]) -> list[Artist]:
     """The directions that occur, each as a stroke that runs the way it does in the picture."""
     entries: list[Artist] = []
-    is_mirrored = views[0].is_upside_down != views[0].is_right_to_left
     for index, (direction, colour) in enumerate(painting.COLOURS.items()):
-        if any(view.cells.counts[index].any() for view in views):
-            name, mark = _MARKS[_MIRRORED.get(direction, direction) if is_mirrored else direction]
+        if any(view.shown.counts[index].any() for view in views):
+            name, mark = _MARKS[direction]
             entries.append(Line2D([], [], color=colour, linestyle="", marker=mark, ms=11, mew=3, label=name))
     ground, stripes = painting.STRIPES
     return [*entries, Patch(facecolor=ground, edgecolor=stripes, hatch="////", label="not evaluated")]

@@ -1,6 +1,7 @@
 """The widget that `explore` returns."""
 
 import os
+from html import escape
 from io import BytesIO
 from math import log10, sqrt
 from typing import Any, get_args
@@ -23,7 +24,7 @@ from bayesedge_core.errors import BayesedgeError
 
 _DOTS = 512
 _GAP = 8
-_LOOK = {"style": {"description_width": "7em"}, "layout": {"width": "26em"}}
+_LOOK = {"style": {"description_width": "8em"}, "layout": {"width": "30em"}}
 _FACTOR_DECADES, _COST_DECADES = 1.2, 2
 _STROKES = {"horizontal": "━ horizontal", "vertical": "┃ vertical", "rising": "/ diagonal", "falling": "\\ diagonal"}
 
@@ -40,10 +41,13 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._position = self._position_controls()
         self._panel = widgets.VBox()
         self.picture = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
-        # Labels and text areas show their value as text. Users' names go into no other widget.
-        self.status = widgets.Label()
-        self.sensor_file = widgets.Textarea(disabled=True, rows=9, layout={"width": "52em", "max_width": "99%"})
-        moving = widgets.VBox(list(self._position.values()))
+        # Labels and descriptions would typeset what stands between dollar signs, so users' text is escaped HTML.
+        self.status, self.sensor_file = widgets.HTML(), widgets.HTML()
+        row, col, *kept = self._position.values()
+        named = (
+            widgets.HBox([widgets.HTML(escape(str(dim))), each]) for dim, each in zip(trial.kept, kept, strict=True)
+        )
+        moving = widgets.VBox([row, col, *named])
         top = widgets.HBox([widgets.VBox([self._detector, self._panel]), moving], layout={"flex_flow": "row wrap"})
         text = [widgets.Label("These settings as a sensor file:"), self.sensor_file]
         super().__init__([top, self.picture, widgets.HTML(_legend()), self.status, *text])
@@ -80,7 +84,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.view = self._trial.view(settings, model, Place(row, col, tuple(kept)))
         sliders = self._sliders[settings.detector]
         self._panel.children = list(sliders.values())
-        self.picture.value, self.sensor_file.value = _png(self.view), model.to_yaml()
+        self.picture.value = _png(self.view)
+        self.sensor_file.value = f'<pre style="line-height:1.3;white-space:pre-wrap">{escape(model.to_yaml())}</pre>'
         bands = model.bands.values()
         facts = [f"Δ = {listed([band.delta for band in bands])}"] if "delta" in sliders else []
         facts += [f"noise σ = {listed([sqrt(band.noise_variance) for band in bands])}"] if "noise" in sliders else []
@@ -92,7 +97,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             self._draw()
         except BayesedgeError as error:  # A notebook shows nothing that a callback raises.
             self._panel.children = list(self._sliders.get(self._detector.value, {}).values())
-            self.picture.value, self.sensor_file.value, self.status.value = b"", "", redact(error)
+            self.picture.value, self.sensor_file.value, self.status.value = b"", "", escape(redact(error))
 
     def _setting_controls(self, settings: Settings) -> dict[str, Any]:
         """Only those that the detector reads."""
@@ -121,7 +126,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         for dim, size in trial.kept.items():
             options = list(zip(texts_along(trial.scene.coords, dim, size), range(size), strict=True))
             name = f"{dim} index" if dim in controls else str(dim)
-            controls[name] = self._watched(widgets.Dropdown, str(dim), options=options)
+            controls[name] = self._watched(widgets.Dropdown, "", options=options)
         return controls
 
     def _ratio(self, description: str, middle: float, decades: float) -> Any:

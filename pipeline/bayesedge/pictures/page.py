@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import ceil
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from PIL import Image, ImageOps
+from PIL import Image
 
+from bayesedge.outputs.quiet import ignoring
 from bayesedge.outputs.staging import staged
 from bayesedge.outputs.targets import Target
 from bayesedge.pictures.drawing import LEGEND_STYLE, frame, legend_entries
@@ -25,11 +25,11 @@ from bayesedge.pictures.view import View
 from bayesedge_core.errors import SettingsError
 
 _DPI = 128  # A power of two, so that dots become inches and dots again without rounding.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 130, 130, 120, 132
+_LEFT, _RIGHT, _TOP, _BOTTOM = 140, 130, 120, 132
 _GAP_ACROSS, _GAP_DOWN = 44, 56
 _LEAST_WIDTH = 1200
 _BAR = 18
-_DOTS_A_LETTER = 9
+_DOTS_A_LETTER = 16
 
 
 @contextmanager
@@ -60,9 +60,7 @@ class Page:
     def fill(self, panel: int, view: View, bitmap: Image.Image, title: str) -> None:
         ax = self._axes[panel]
         frame(ax, view, *(size * view.cells.side for size in view.grey.shape))
-        if view.is_upside_down:
-            bitmap = ImageOps.flip(bitmap)
-        self._bitmaps[panel] = ImageOps.mirror(bitmap) if view.is_right_to_left else bitmap
+        self._bitmaps[panel] = bitmap
         ax.set_title(title, loc="left", fontsize=10, parse_math=False)
         if panel % self._across == 0:
             ax.set_ylabel(view.rows.name, fontsize=9, parse_math=False)
@@ -81,14 +79,16 @@ class Page:
     def save(self, path: Path, title: str, caption: str, views: list[View]) -> None:
         width, height = self._size
         left = _LEFT / width
-        caption = shorten(caption, (width - _LEFT) // _DOTS_A_LETTER, placeholder=" …")
+        letters = (width - _LEFT) // _DOTS_A_LETTER
+        title = title if len(title) <= letters else f"{title[: letters - 1]}…"
         self._figure.text(left, 1 - 38 / height, title, size=13, weight="bold", parse_math=False)
         self._figure.text(left, 1 - 66 / height, caption, size=9, color="0.3", parse_math=False)
         entries = legend_entries(views)
         options = LEGEND_STYLE | {"fontsize": 9, "handletextpad": 0.4, "columnspacing": 1.4, "borderaxespad": 0}
         self._figure.legend(handles=entries, ncols=len(entries), loc=(left, 12 / height), **options)
         canvas = FigureCanvasAgg(self._figure)
-        canvas.draw()
+        with ignoring(UserWarning):  # of each letter that the font lacks, and draws as a box
+            canvas.draw()
         page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         for panel, bitmap in self._bitmaps.items():
             page.paste(bitmap, self._corner(panel))

@@ -12,7 +12,7 @@ from bayesedge_core import labels
 Image = NDArray[np.uint8]
 
 COLOURS = {name: labels.COLOURS[kinds[0]] for name, kinds in DIRECTIONS.items()}
-STRIPES = ("#E4E4E4", "#B4B4B4")
+STRIPES = ("#C8C8C8", "#989898")
 """The ground and the stripes of an area that was not evaluated."""
 PROBABILITY_COLOURS = "magma"
 _GREYS = (0.03, 0.42)  # The scene stays darker than every edge.

@@ -5,14 +5,14 @@ matplotlib resamples images as floats, which takes more time and memory than rea
 
 from matplotlib import colormaps
 from matplotlib.colors import Normalize
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bayesedge.pictures import painting
 from bayesedge.pictures.view import View
 
 
 def edge_panel(view: View, zoom: int) -> Image.Image:
-    return _panel(view, painting.edge_colours(view.cells), zoom)
+    return _panel(view, painting.edge_colours(view.shown), zoom)
 
 
 def probability_panel(view: View, zoom: int, scale: Normalize) -> Image.Image:
@@ -29,4 +29,5 @@ def _panel(view: View, colours: painting.Image, zoom: int) -> Image.Image:
     shift = int(view.offset * zoom / view.cells.side)
     for each in (layer, stripes):
         panel.paste(each, (shift, shift), each)
-    return panel
+    panel = ImageOps.flip(panel) if view.is_upside_down else panel
+    return ImageOps.mirror(panel) if view.is_right_to_left else panel

@@ -11,6 +11,7 @@ from bayesedge.products.result import Edges
 from bayesedge_core.errors import SettingsError
 
 _LAYERS = ("label", "probability")
+_OVERSAMPLING = 1.5  # A line of one cell survives this much further reduction by matplotlib.
 _HEIGHT, _FACET_HEIGHT = 6.0, 4.0  # inches
 
 
@@ -51,6 +52,8 @@ def plot(
     layers = (layer,) if layer else _LAYERS[: 1 if is_faceted or (ax is not None and np.size(ax) == 1) else 2]
     if ax is not None and np.size(ax) != len(layers):
         raise SettingsError(f"ax holds {np.size(ax)} axes, but it takes one for each of {', '.join(layers)}.")
+    if "probability" not in layers and (idle := sorted(style.keys() & {"cmap", "norm", "vmin", "vmax"})):
+        raise SettingsError(f"{idle[0]} colours probabilities, but only labels are drawn. Give layer='probability'.")
     subject = Subject(edges, scene if "label" in layers else False, bounds, bounds_crs)
     sizes = subject.edges.sizes
     if spare := [dim for dim in subject.kept if sizes[dim] > 1 and dim not in (row, col)]:
@@ -68,7 +71,9 @@ def plot(
     elif ax is None:
         ax = _new_axes(len(layers), figsize or ((size or _HEIGHT) * aspect, size or _HEIGHT))
     axes = np.reshape(ax, (len(places), len(layers)))
-    views = [subject.view(place, own[0].bbox.size[::-1]) for place, own in zip(places, axes, strict=True)]
+    views = [
+        subject.view(place, own[0].bbox.size[::-1] * _OVERSAMPLING) for place, own in zip(places, axes, strict=True)
+    ]
     if "probability" in layers:
         scale = drawing.probability_scale(views, style.pop("vmin", None), style.pop("vmax", None))
         style = {"norm": scale} | style

@@ -11,7 +11,9 @@ from bayesedge.products.result import Edges
 from bayesedge_core.errors import SettingsError
 
 SIZES = (100, 4096)
-_SIZE, _SIZE_WITH_BOUNDS = 1100, 2048
+_SIZE = 1100
+_LEEWAY = 1.35  # A map may be this much larger, if that spares it from being shown at half the size.
+_WHOLE_WITH_BOUNDS = 2048
 _WIDE = 1.6  # The panels of a map that is wider than this stand one above the other.
 
 
@@ -41,10 +43,9 @@ def preview(
     subject = Subject(edges, scene, bounds, bounds_crs, select)
     places = subject.places[:MOST_MAPS]
     pairs_across = ceil(sqrt(len(places) / 2))
-    room = (size or _SIZE) // pairs_across
-    most = _SIZE_WITH_BOUNDS // pairs_across if bounds is not None and not size else room
+    room = _room(max(subject.edges.label.shape[-2:]), size, pairs_across, has_bounds=bounds is not None)
     with png(target, overwrite, subject.sources) as path:
-        views = [subject.view(place, (most, most)) for place in places]
+        views = [subject.view(place, (room, room)) for place in places]
         height, width = views[0].grey.shape
         zoom = max(room // max(height, width), 1)
         across = 1 if len(views) == 1 and width > _WIDE * height else 2 * pairs_across
@@ -57,3 +58,13 @@ def preview(
         if len(subject.places) > len(places):
             caption = f"The first {len(places)} of {len(subject.places)} maps  ·  {caption}"
         page.save(path, f"Edges of {subject.name}" if subject.name else "Edges", caption, views)
+
+
+def _room(pixels: int, size: int | None, share: int, *, has_bounds: bool) -> int:
+    """The most dots along a side of a map that is so many pixels long, when `share` maps divide the width."""
+    if size:
+        return size
+    usual, most = _SIZE // share, int(_SIZE * _LEEWAY) // share
+    if pixels <= most:
+        return most
+    return pixels if has_bounds and pixels <= _WHOLE_WITH_BOUNDS // share else usual

@@ -67,7 +67,7 @@ class Scenery:
                 values = values.isel({dim: same[:1]})
         scene = as_scene(values, resolve(bands="all"))
         missing = None if scene.missing is None else np.broadcast_to(scene.missing, scene.values.shape)
-        fitted = json.loads(str(edges.model.to_numpy()))["bands"] if "model" in edges.coords else {}
+        fitted = fitted_bands(edges)
         layers = list(np.ndindex(scene.values.shape[:-2]))
         planes = []
         try:
@@ -83,6 +83,12 @@ class Scenery:
                 raise
             _warn_of_absence(error)
         return planes
+
+
+def fitted_bands(edges: xr.Dataset) -> dict[str, Any]:
+    """What a result records of each band. Where its maps were fitted apart, there is no one record."""
+    model = edges.coords.get("model")
+    return {} if model is None or model.ndim else dict(json.loads(str(model.to_numpy()))["bands"])
 
 
 def _warn_of_absence(error: Exception) -> None:

@@ -1,15 +1,13 @@
 """What a picture is of: the maps of a result within some bounds, and their scene."""
 
-import json
 import re
 from collections.abc import Hashable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from bayesedge.pictures.scenery import Scenery
+from bayesedge.pictures.scenery import Scenery, fitted_bands
 from bayesedge.pictures.view import View, texts_along
 from bayesedge.products.result import Edges, Maps, opened, sources_of
 from bayesedge.settings import resolve
@@ -47,7 +45,12 @@ class Subject:
         return View.of(self.edges.isel(place), self._scenery, dots)
 
     def title(self, place: Mapping[Hashable, int]) -> str:
-        return ", ".join(f"{dim} = {self._texts[dim][index]}" for dim, index in place.items())
+        """As in xarray, it names the date also of a map that was selected beforehand."""
+        texts = {dim: self._texts[dim][index] for dim, index in place.items()}
+        for name, coord in self.edges.coords.items():
+            if not coord.ndim and (coord.dtype.kind == "M" or name == "band"):
+                texts[name] = texts_along({name: coord.to_numpy()[None]}, name, 1)[0]
+        return ", ".join(f"{name} = {text}" for name, text in texts.items())
 
     @property
     def name(self) -> str:
@@ -57,8 +60,10 @@ class Subject:
         height, width = self.edges.label.shape[-2:]
         scale = "at full resolution" if side == 1 else f"reduced {side} times"
         parts = [f"{width} × {height} pixels {scale}", f"{self.edges.attrs.get('detector', 'unknown')} detector"]
-        if self.edges.attrs.get("detector") == "window":
-            parts += [f"Δ = {listed(deltas)}" for deltas in [_deltas(self.edges)] if deltas]
+        bands = fitted_bands(self.edges).values()
+        if self.edges.attrs.get("detector") == "window" and bands:
+            unit = "" if any(band["radiometry"] == "additive" for band in bands) else " dB"
+            parts.append(f"Δ = {listed([band['delta'] for band in bands])}{unit}")
         return "  ·  ".join(parts)
 
     def _matching(self, dim: str, wanted: str) -> list[int]:
@@ -81,8 +86,3 @@ def listed(values: list[float]) -> str:
     """One value for each band, in few characters."""
     texts = [np.format_float_positional(value, 3, fractional=False, trim="-") for value in (min(values), max(values))]
     return " to ".join(dict.fromkeys(texts))
-
-
-def _deltas(edges: xr.Dataset) -> list[float]:
-    bands = json.loads(str(edges.model.to_numpy()))["bands"] if "model" in edges.coords else {}
-    return [band["delta"] for band in bands.values() if "delta" in band]

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from bayesedge.detectors import has_prior_raster, make_detector
@@ -14,7 +15,7 @@ from bayesedge.fitting import fit_scenes, given_settings
 from bayesedge.model import Model
 from bayesedge.pictures.cells import Cells, mean_values
 from bayesedge.pictures.painting import backdrop, shown_layers
-from bayesedge.pictures.view import Axis, View
+from bayesedge.pictures.view import Axis, View, axes_of
 from bayesedge.settings import Settings, resolve
 from bayesedge.settings.context import ContextSettings
 from bayesedge.settings.sher import SherSettings
@@ -71,6 +72,9 @@ class Trial:
         self.kept: dict[Hashable, int] = {d: sizes[d] for d in Arranged.of(self.scene, self.settings.pool, None).kept}
         self.shape = tuple(min(size, whole) for whole in self.scene.values.shape[-2:])
         self.room = tuple(whole - own for whole, own in zip(self.scene.values.shape[-2:], self.shape, strict=True))
+        dims = self.scene.dims[-2:]
+        coords = {name: coord for name, coord in self.scene.coords.items() if set(coord.dims) <= set(dims)}
+        self._axes = axes_of(xr.DataArray(np.broadcast_to(False, self.scene.values.shape[-2:]), coords, dims))
         self._models: dict[str, Model] = {}
         self._read = lru_cache(maxsize=2)(self._read_crop)
         self._table = lru_cache(maxsize=2)(_table)
@@ -117,7 +121,7 @@ class Trial:
         decider = Decider(detector, self._table(detector, bands), bands, tuple(model.storage.values()))
         decider.decide(crop.stored, crop.bands, crop.inside, (place.row, place.col), out, crop.missing, crop.prior)
         cells = Cells.of(out["label"], out["probability"])
-        rows, cols = Axis("row", place.row, 1, self.shape[0]), Axis("column", place.col, 1, self.shape[1])
+        rows, cols = map(Axis.part, self._axes, (place.row, place.col), self.shape)
         return View(cells, backdrop(self._values(crop, model), cells), rows, cols, detector.offset)
 
     def _values(self, crop: _Crop, model: Model) -> list[NDArray[np.float32]]:

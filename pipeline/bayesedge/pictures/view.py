@@ -1,7 +1,7 @@
 """One map of a result, ready to draw: its cells, the scene beneath them and their place on the axes."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 import xarray as xr
 
 from bayesedge.grid import Grid
-from bayesedge.pictures.cells import Cells, Plane
+from bayesedge.pictures.cells import DIRECTIONS, Cells, Plane
 from bayesedge.pictures.painting import backdrop
 from bayesedge.pictures.scenery import Scenery
+
+_MIRRORED = {"rising": "falling", "falling": "rising"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Axis:
 
     def at(self, pixels: float) -> float:
         return self.start + self.step * pixels
+
+    def part(self, first: int, size: int) -> "Axis":
+        return replace(self, start=self.at(first), size=size)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,14 @@ class View:
         cells = Cells.of(edges.label.data, edges.probability.data, side)
         grey = backdrop(scenery.beneath(edges, side) if scenery else [], cells)
         return cls(cells, grey, *axes_of(edges.label), edges.attrs["edge_offset"])
+
+    @property
+    def shown(self) -> Cells:
+        """The cells with their directions as the picture shows them: in a mirror, the diagonals change places."""
+        if self.is_upside_down == self.is_right_to_left:
+            return self.cells
+        order = [list(DIRECTIONS).index(_MIRRORED.get(name, name)) for name in DIRECTIONS]
+        return replace(self.cells, counts=self.cells.counts[order])
 
     @property
     def is_upside_down(self) -> bool:
