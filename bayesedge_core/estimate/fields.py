@@ -22,6 +22,7 @@ Variograms = list[list[float]]
 _QUIET = 2.0  # A tile of more than so many times the median energy says less and less about the noise.
 _LOUDEST = 1e4  # No tile counts towards the signal for more than so many median ones.
 _LEAST_EVENNESS = 0.55  # Fine detail whose contrast lies in fewer windows is a pattern, not correlated noise.
+_SKEW = 5.0  # A mosaic's mean tile has no more than so many times the median one's boundaries.
 _MOST_NOISE_RHO = 0.85
 _MOST_SIGNAL_RHO = 1 - 1e-9
 _LEAST_CONTRAST = 0.2  # the signal's variance in H and in V, over the noise's
@@ -61,7 +62,8 @@ class Evidence:
         if noise > white:
             first, second = (max(quiet[0][axis] - max(quiet[1][axis] - noise, 0) / 4, white) for axis in (0, 1))
             noise_steps = first, second
-        rise = (sum(far[:2]) - sum(middle[:2])) / 4
+        # Where few tiles hold all the rise, the scene is an object on a plain ground and no mosaic.
+        rise = min((sum(far[:2]) - sum(middle[:2])) / 4, _SKEW * tiles.typical_rise)
         return cls(levels.variance, noise, white, noise_steps, (across, down), tuple(middle), rise, levels.count)
 
 

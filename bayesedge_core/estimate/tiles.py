@@ -48,6 +48,12 @@ class Tiles:
     def typical_energy(self) -> float:
         return median(self.energy[self.live])
 
+    @property
+    def typical_rise(self) -> float:
+        """The median tile's growth a pixel, from lag 4 to lag 8, of the variograms across and down together."""
+        middle, far = (self.sums[1:, :2] / self.counts[1:, :2]).sum(axis=1)[:, self.live]
+        return median(np.nan_to_num(far - middle)) / 4
+
     @cached_property
     def _glance(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         return self._lengths(_FEW_TILES, 1.0, 1.0)

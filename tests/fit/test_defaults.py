@@ -115,3 +115,12 @@ def test_with_few_levels_a_step_of_one_is_an_edge():
     found, truth = edges((COLS // 40 + flicker).astype("uint8")), boundaries(COLS // 40)
     assert found[truth].mean() > 0.9
     assert found[~truth].mean() < 0.005
+
+
+def test_a_blurred_object_leaves_its_noisy_ground_clear():
+    found = edges(
+        ndimage.gaussian_filter(SHAPES["square"] * 20.0, 1.5) + np.random.default_rng(0).normal(size=ROWS.shape)
+    )
+    truth = boundaries(SHAPES["square"])
+    assert found[truth].mean() > 0.9
+    assert found[~ndimage.binary_dilation(truth, iterations=2)].mean() < 0.005
