@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, product
 from math import ceil, prod, sqrt
@@ -27,6 +28,9 @@ _REGION_CHUNKS = 256
 _REGION_CHUNKS_A_THREAD = 8
 _CONNECT_SECONDS = 10
 
+chosen_scheduler: ContextVar[Any] = ContextVar("chosen_scheduler", default=None)
+"""It beats Dask's configuration, which all threads share, and which two jobs at once would leave muddled."""
+
 
 def threads() -> int:
     """How many threads to use: Dask's `num_workers`, or else the CPUs that this process was allotted."""
@@ -48,7 +52,13 @@ def scheduler(choice: str) -> Iterator[Any]:
     if choice == "threads":
         with dask.config.set(scheduler=dask.threaded.get, num_workers=threads()):
             yield None
-        return
+    else:
+        with connect(choice, set_as_default=True) as client:
+            yield client
+
+
+def connect(choice: str, *, set_as_default: bool) -> Any:
+    """A client of a new `local` cluster, or of the scheduler at an address."""
     if choice != "local" and ":" not in choice:
         raise SettingsError(
             f"scheduler={choice} is not known. Give threads, local, or an address such as tcp://host:8786."
@@ -56,27 +66,39 @@ def scheduler(choice: str) -> Iterator[Any]:
     from distributed import Client
 
     if choice == "local":
-        quiet = {"dashboard_address": None, "silence_logs": logging.ERROR}
-        client = Client(host="127.0.0.1", n_workers=threads(), threads_per_worker=1, **quiet)
-    else:
-        try:
-            client = Client(choice, timeout=_CONNECT_SECONDS)
-        except (OSError, ValueError) as error:
-            raise SettingsError(f"No Dask scheduler answers at {redact(choice)}: {redact(error)}") from None
-    with client:
-        yield client
+        quiet = {
+            "dashboard_address": "127.0.0.1:0",
+            "scheduler_kwargs": {"dashboard": False},
+            "silence_logs": logging.ERROR,
+        }
+        return Client(
+            host="127.0.0.1", n_workers=threads(), threads_per_worker=1, set_as_default=set_as_default, **quiet
+        )
+    try:
+        return Client(choice, timeout=_CONNECT_SECONDS, set_as_default=set_as_default)
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"No Dask scheduler answers at {redact(choice)}: {redact(error)}") from None
 
 
 def current_scheduler() -> Any:
     """The function that Dask would compute arrays with."""
     import dask.config
+    import dask.local
     import dask.threaded
     from dask.base import get_scheduler
 
+    if chosen := chosen_scheduler.get():
+        return chosen
+    if _is_in_task():  # To wait for the cluster while holding one of its threads could be to wait for ever.
+        return dask.local.get_sync
     # Unless it is given a function, Dask imports `distributed` to look for a client, which takes 0.2 s.
     if "distributed" not in sys.modules and dask.config.get("scheduler", None) in (None, "threads"):
         return dask.threaded.get
     return get_scheduler() or dask.threaded.get
+
+
+def _is_in_task() -> bool:
+    return "distributed" in sys.modules and hasattr(sys.modules["distributed"].worker.thread_state, "execution_state")
 
 
 def current_client() -> Any:
@@ -94,9 +116,8 @@ def is_on_cluster(array: Array | None) -> bool:
 def client_of_task() -> Iterator[Any]:
     """A client with which to compute from inside a task, or the user's own outside one."""
     from distributed import get_client, worker_client
-    from distributed.worker import thread_state
 
-    if hasattr(thread_state, "execution_state"):
+    if _is_in_task():
         with worker_client() as client:
             yield client
     else:
@@ -182,7 +203,7 @@ def stream(
     if progress:
         progress(0, total)
     for region in _regions(results.numblocks, limit):
-        keys = [(results.name, *index) for index in region]
+        keys = [_unaliased(graph, (results.name, *index)) for index in region]
         if client:
             _run_on_cluster(client, _needed(graph, keys), keys, deliver)
         else:
@@ -200,6 +221,13 @@ def _tasks(array: Array, keys: list[Hashable]) -> Graph:
     shared = [name for name in array.dask.layers if name.startswith(_SHARED)]
     graph: Graph = convert_legacy_graph(dict(array.__dask_optimize__(array.dask, [*keys, *shared])))
     return graph
+
+
+def _unaliased(graph: Graph, key: Hashable) -> Hashable:
+    """Fusing leaves an alias under a task's old key, which would cost a scheduler as much as a task."""
+    from dask.task_spec import Alias
+
+    return task.target if isinstance(task := graph[key], Alias) else key
 
 
 def _regions(blocks: Sequence[int], limit: int) -> Iterator[list[tuple[int, ...]]]:

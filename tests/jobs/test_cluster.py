@@ -95,6 +95,16 @@ def test_a_bad_scene_costs_one_scene_on_a_cluster(cluster, tmp_path):
     assert_same_pixels(tmp_path / "edges/s2.tif", sources[2])
 
 
+def test_write_may_be_called_inside_tasks_that_fill_the_cluster(cluster, tmp_path):
+    def task(source):
+        bayesedge.write(bayesedge.detect(source), source.with_suffix(".edges.tif"))
+
+    sources = archive(tmp_path, 2)
+    for future in cluster.client.map(task, sources):
+        future.result(timeout=120)
+    assert_same_pixels(tmp_path / "s1.edges.tif", sources[1])
+
+
 def test_workers_may_die_be_replaced_and_join_late(cluster, tmp_path):
     trials.lost_workers(cluster, tmp_path, side=1536, chunks=128)
 

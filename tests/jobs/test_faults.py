@@ -4,7 +4,9 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
+import dask.config
 import pytest
 
 import bayesedge
@@ -71,6 +73,15 @@ def test_two_runs_at_once_share_the_scenes(tmp_path):
         assert sorted(pair) == ["done", "skipped"]
     assert len(list((tmp_path / "edges").iterdir())) == 12
     assert_same_pixels(tmp_path / "edges/s0.zarr", sources[0])
+
+
+def test_two_calls_at_once_leave_dask_as_it_was(tmp_path):
+    archive(tmp_path / "archive", 6)
+    job, before = job_file(tmp_path), deepcopy(dask.config.config)
+    with ThreadPoolExecutor(2) as threads:
+        reports = list(threads.map(bayesedge.run, [job, job]))
+    assert sorted(statuses(reports[0]) + statuses(reports[1])) == ["done"] * 6 + ["skipped"] * 6
+    assert dask.config.config == before
 
 
 def test_a_scene_that_another_run_holds_comes_last(tmp_path):

@@ -9,7 +9,7 @@ import xarray as xr
 
 import bayesedge
 from tests.jobs.rig import archive, assert_same_pixels, contents, file_server, job_file, statuses
-from tests.sources.builders import fields, save
+from tests.sources.builders import fields, save, tiles
 
 BOTH = pytest.mark.parametrize("suffix", [".tif", ".zarr"])
 
@@ -141,6 +141,17 @@ def test_a_new_token_changes_nothing_and_new_content_does(tmp_path, caplog):
     assert_same_pixels(tmp_path / "edges/s0.tif", source)
     assert not any(b"secret" in content for content in contents(tmp_path / "edges").values())
     assert "secret" not in "".join(record.getMessage() for record in caplog.records)
+
+
+def test_a_url_with_a_password_is_judged_by_its_header(tmp_path):
+    (source,) = archive(tmp_path / "archive", 1)
+    with file_server(tmp_path / "archive") as server:
+        keys = {"sources": [server.url("s0.tif").replace("://", "://me:secret@")], "gdal": {"gdal_cachemax": "64MB"}}
+        assert ran(tmp_path, **keys) + ran(tmp_path, **keys) == ["done", "skipped"]
+        save(source, fields((96, 96), 5), nodata=0, **tiles(64))
+        assert ran(tmp_path, **keys) == ["done"]
+    assert_same_pixels(tmp_path / "edges/s0.tif", source)
+    assert b"secret" not in (tmp_path / "edges/s0.tif").read_bytes()
 
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".parquet", ".fgb", ".geojson"])

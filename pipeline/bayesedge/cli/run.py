@@ -37,7 +37,9 @@ def command(job: str, sign: str | None, dry_run: bool, **rest: Any) -> None:
 
     try:
         with options.progress_bar(job) as progress:
-            report = bayesedge.run(job, sign=sign and _function(sign), dry_run=dry_run, progress=progress, **rest)
+            report = bayesedge.run(
+                job, sign=_function(sign) if sign else None, dry_run=dry_run, progress=progress, **rest
+            )
     except (KeyboardInterrupt, SystemExit) as stop:
         _leave(getattr(stop, "code", 128 + signal.SIGINT))
     has_failed = any(scene["status"] == "failed" for scene in report["scenes"])

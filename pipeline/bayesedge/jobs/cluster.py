@@ -5,33 +5,39 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.config
 import dask.threaded
 
 from bayesedge import execution
+from bayesedge.sources.tiles import preferred_side
 from bayesedge_core.errors import SettingsError
 
 logger = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 32
+_CLUSTER_SIDE = 2048  # At 1024, the scheduler and the client together work half as hard as the workers.
 
 
 @contextmanager
 def computing(client: Any, choice: str | None) -> Iterator[Any]:
-    """Make Dask compute on the client, or else as chosen, or else as it would now. Yields the client, if any."""
+    """Compute on the client, or else as chosen, or else on the active client or threads. Yields the client, if any."""
     with ExitStack() as stack:
-        if client is None:
-            client = stack.enter_context(execution.scheduler(choice)) if choice else execution.current_client()
+        if client is None and choice is None:
+            client = execution.current_client()
+        elif client is None and choice and choice != "threads":
+            client = stack.enter_context(execution.connect(choice, set_as_default=False))
         if client is None:
             # One pool for all scenes. Dask would start one for each thread that computes.
             pool = ThreadPoolExecutor(execution.threads())
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            stack.enter_context(dask.config.set(scheduler=dask.threaded.get, pool=pool))
+            stack.callback(pool.shutdown, wait=False)
+            get = partial(dask.threaded.get, pool=pool)
         else:
-            stack.enter_context(dask.config.set(scheduler=client))
+            stack.callback(preferred_side.reset, preferred_side.set(_CLUSTER_SIDE))
+            get = client.get
+        stack.callback(execution.chosen_scheduler.reset, execution.chosen_scheduler.set(get))
         yield client
 
 

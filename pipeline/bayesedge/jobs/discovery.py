@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 _MAX_COLLECTION_BYTES = 512 << 20
 _SEARCH_SECONDS = 60
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".j2w", ".wld", ".prj", ".hdr")
+_WHOLES = (".zarr", ".safe")
 _STAC = (".json", ".geojson")
 
 
@@ -171,12 +172,13 @@ def _listed(root: str, pattern: str) -> list[str]:
 
 def _outermost(matches: list[str]) -> list[str]:
     """A store or a product is one scene, whatever matches inside it. Any other folder only holds its matches."""
-    folders = {str(parent) for path in matches for parent in PurePosixPath(path).parents}
-    wholes = tuple(f"{path}/" for path in matches if path.lower().endswith((".zarr", ".safe")))
+    paths = {path: PurePosixPath(path) for path in matches}
+    folders = {parent for path in paths.values() for parent in path.parents}
+    wholes = {path for path in paths.values() if path.suffix.lower() in _WHOLES}
     return sorted(
-        path
-        for path in set(matches)
-        if not path.startswith(wholes) and (str(PurePosixPath(path)) not in folders or f"{path}/" in wholes)
+        text
+        for text, path in paths.items()
+        if wholes.isdisjoint(path.parents) and (path in wholes or path not in folders)
     )
 
 
@@ -189,7 +191,7 @@ def _band_files(locations: list[str]) -> Source:
 
 def _stem(location: str) -> str:
     name = file_name(redact(location))
-    if Path(location).is_dir() and name.suffix.lower() not in (".zarr", ".safe"):
+    if Path(location).is_dir() and name.suffix.lower() not in _WHOLES:
         return name.name
     return re.sub(r"\.(tar|SAFE|zarr)$", "", name.stem)
 

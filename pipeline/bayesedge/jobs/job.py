@@ -43,7 +43,7 @@ class Job:
         content = {key: _plain(value) for key, value in (job if isinstance(job, Mapping) else read_yaml(job)).items()}
         if misplaced := sorted(content.keys() & Settings.model_fields.keys()):
             raise SettingsError(f"{path or 'The job'}: {misplaced[0]} belongs under `settings:`.")
-        file = validated(JobFile, content, path and str(path))
+        file = validated(JobFile, content, str(path) if path else None)
         try:
             sensor, given = _sensor(file.sensor, folder), _settings(file.settings, folder)
             settings = resolve(sensor, **given)
@@ -58,7 +58,8 @@ class Job:
         root = self.templates[EDGES].root
         if self.file.name or not self.path:
             return self.file.name or self.file.output
-        return self.path.name if "://" in root else os.path.relpath(self.path.resolve(), Path(root).resolve())
+        path = self.path.resolve()
+        return str(path) if "://" in root else os.path.relpath(path, Path(root).resolve())
 
 
 def _plain(value: Any) -> Any:

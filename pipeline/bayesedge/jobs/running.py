@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -58,7 +59,7 @@ def run(
     access = Access.current(sign)
     access = replace(access, options={**access.options, **loaded.file.gdal})
     saved = None if report is None else Target.of(report, loaded.file.storage_options)
-    scenes = plan(loaded, access, share, saved and str(saved.path or saved.location))
+    scenes = plan(loaded, access, share, str(saved.path or saved.location) if saved else None)
     if saved:
         reports.prepare(saved, overwrite=overwrite)
     maker = Maker(loaded, access, overwrite=overwrite)
@@ -128,7 +129,7 @@ class _Flight:
                     width, resized = limit(), time.monotonic()
                 while waiting and len(running) < width:
                     index, is_patient = waiting.popleft()
-                    running[threads.submit(self._settle, index, is_patient)] = index
+                    running[threads.submit(copy_context().run, self._settle, index, is_patient)] = index
                 for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
                     index = running.pop(future)
                     if not future.result():

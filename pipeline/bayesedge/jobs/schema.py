@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from dask.utils import parse_bytes
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from bayesedge.settings.fields import Group, NonNegative, Several
@@ -106,6 +107,16 @@ class JobFile(Group):
     in_flight: Annotated[int, Field(ge=1, le=MAX_IN_FLIGHT)] | None = None
     gdal: dict[str, bool | int | str] = Field(default_factory=dict)
     storage_options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("gdal")
+    @classmethod
+    def _cache_in_bytes(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """rasterio takes GDAL_CACHEMAX as bytes, where GDAL's users write megabytes."""
+        options = {key.upper(): value for key, value in options.items()}
+        if (size := options.get("GDAL_CACHEMAX")) is not None:
+            is_megabytes = str(size).isdecimal() and int(size) < 100_000
+            options["GDAL_CACHEMAX"] = int(size) << 20 if is_megabytes else parse_bytes(str(size))
+        return options
 
     @field_validator("settings", "write", "gdal", "storage_options", mode="before")
     @classmethod

@@ -4,20 +4,27 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.error import HTTPError
+from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
+
+from rasterio.io import DatasetReader
 
 from bayesedge.jobs.job import EDGES, ITEM, Job
 from bayesedge.jobs.marks import digest, item_essence
 from bayesedge.redaction import redact
 from bayesedge.sources import locations
-from bayesedge.sources.access import Access, file_name, is_remote, retried, stamp
+from bayesedge.sources.access import Access, file_name, is_remote, retried, s3_endpoint, stamp
 from bayesedge.sources.stac import MAX_ITEM_BYTES, read_json
 
 _HEAD_BYTES = 16384
 _SECONDS = 60
+_MOST_BLOCKS = 1024
+_RASTERS = (".tif", ".tiff", ".jp2", ".vrt")
 _RASTER_SETTINGS = ("mask", "prior")
 
 
@@ -64,7 +71,7 @@ class Fingerprints:
 
     def _stamp(self, location: str) -> Any:
         if is_remote(location):
-            return retried(lambda _: _remote_stamp(self._access.signed(location)), location)
+            return _remote_stamp(location, self._access)
         return _folder_stamp(location) if Path(location).is_dir() else stamp(location)
 
 
@@ -94,20 +101,45 @@ def _folder_stamp(folder: str) -> str:
     return digest([(file[len(folder) :], stamp(file)) for file in files])
 
 
-def _remote_stamp(url: str) -> Any:
-    url = re.sub(r"^/vsis3/", "s3://", url).removeprefix("/vsicurl/")
-    if url.startswith("s3://"):
-        return _object_stamp(url)
-    if not url.startswith(("http://", "https://")):
+def _remote_stamp(location: str, access: Access) -> Any:
+    """The server's word on the version. Where only GDAL knows the way in, the raster's header has to do."""
+
+    def ask(_: bool) -> Any:
+        url = re.sub(r"^/vsis3/", "s3://", access.signed(location)).removeprefix("/vsicurl/")
+        if url.startswith("s3://") and _is_s3fs_configured(access):
+            return _object_stamp(url)
+        return _http_stamp(url) if url.startswith(("http://", "https://")) else None
+
+    answer = retried(ask, location)
+    if answer is None and file_name(location).suffix.lower() in _RASTERS:
+        return access.anew(location).with_file(location, "", _header_stamp)
+    return answer
+
+
+def _http_stamp(url: str) -> Any:
+    if urlsplit(url).username:
         return None
     # A GET, since a signature for one does not hold for a HEAD.
     request = Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers={"Range": f"bytes=0-{_HEAD_BYTES - 1}"})
-    with urlopen(request, timeout=_SECONDS) as answer:
-        headers, head = answer.headers, answer.read(_HEAD_BYTES)
+    try:
+        with urlopen(request, timeout=_SECONDS) as answer:
+            headers, head = answer.headers, answer.read(_HEAD_BYTES)
+    except HTTPError as error:
+        error.close()
+        if error.code < 500 and error.code not in (408, 429):  # Opening it has just worked, with GDAL's credentials.
+            return None
+        raise
     size = (headers["Content-Range"] or "").rpartition("/")[2] or headers["Content-Length"] or ""
     if size.isdecimal() and len(head) < min(int(size), _HEAD_BYTES):
         raise ConnectionError("the answer was cut short")
     return size, headers["ETag"] or headers["Last-Modified"], hashlib.sha256(head).hexdigest()
+
+
+def _is_s3fs_configured(access: Access) -> bool:
+    """Whether s3fs is there, and would go where GDAL does."""
+    usual = s3_endpoint()
+    own = [key for key, value in access.options.items() if key.startswith("AWS_") and usual.get(key) != value]
+    return not own and "AWS_S3_ENDPOINT" not in os.environ and find_spec("s3fs") is not None
 
 
 def _object_stamp(url: str) -> Any:
@@ -118,3 +150,10 @@ def _object_stamp(url: str) -> Any:
     info = store.info(url)
     objects = store.find(url, detail=True).values() if info["type"] == "directory" else [info]
     return digest(sorted((each["name"], each["size"], each.get("ETag")) for each in objects))
+
+
+def _header_stamp(file: DatasetReader) -> str:
+    """The compressed sizes of a TIFF's blocks change with almost any change of pixels."""
+    blocks = (f"BLOCK_SIZE_{col}_{row}" for (row, col), _ in islice(file.block_windows(1), _MOST_BLOCKS))
+    sizes = [file.get_tag_item(block, "TIFF", bidx=1) for block in blocks]
+    return digest([dict(file.profile), file.tags(), file.scales, file.offsets, sizes])

@@ -27,8 +27,9 @@ class Template:
         head, slash, self._parts[0] = self._parts[0].rpartition("/")
         self.root = head if self._is_remote else os.path.normpath(folder / Path(head + slash).expanduser())
         """The folder that holds every output."""
-        fields = {"folder": ".*"}
-        pieces = (fields.get(part, "[^/]+") if odd % 2 else re.escape(part) for odd, part in enumerate(self._parts))
+        pieces = (
+            {"folder": ".*"}.get(part, "[^/]+") if odd % 2 else re.escape(part) for odd, part in enumerate(self._parts)
+        )
         self._pattern = re.compile(re.escape(self.root.rstrip("/")) + "/" + "".join(pieces).replace(".*/", ".*"))
 
     def __str__(self) -> str:

@@ -108,7 +108,7 @@ class Access:
     @classmethod
     def current(cls, sign: Sign | None = None) -> "Access":
         options = rasterio.env.getenv() if rasterio.env.hasenv() else {}
-        return cls(_s3_endpoint() | options, sign)
+        return cls(s3_endpoint() | options, sign)
 
     def anew(self, location: str) -> "Access":
         """For a file that is being opened now."""
@@ -230,7 +230,7 @@ def _gdal_path(location: str) -> str:
     return _FILE_SYSTEMS[scheme] + rest if scheme in _FILE_SYSTEMS else f"/vsicurl/{location.replace(' ', '%20')}"
 
 
-def _s3_endpoint() -> dict[str, str]:
+def s3_endpoint() -> dict[str, str]:
     """The endpoint that other S3 clients take from the environment, in GDAL's terms."""
     url = urlsplit(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", ""))
     if not url.netloc or "AWS_S3_ENDPOINT" in os.environ:

@@ -1,6 +1,7 @@
 """Lazy arrays whose chunks follow a file's blocks, so that each block is decoded once."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from math import ceil, log2, prod, sqrt
 from numbers import Integral
@@ -17,6 +18,9 @@ _LEAST_SIDE = 256
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNKS = 2500  # Of one layer. A vast scene gets larger chunks, so that its graph stays small.
 _GREATEST_SIDE = 8192
+
+preferred_side = ContextVar("preferred_side", default=_SIDE)
+"""The side of a chunk whose pixels are light enough."""
 
 Read = Callable[[tuple[slice, ...]], NDArray[Any]]
 
@@ -128,7 +132,7 @@ def _is_size(size: Any) -> bool:
 
 def default_side(pixels: int, pixel_bytes: int) -> int:
     """The side of a chunk, for a layer of so many pixels that each stand for so many bytes."""
-    side = _SIDE
+    side = preferred_side.get()
     while side > _LEAST_SIDE and side * side * pixel_bytes > _CHUNK_BYTES:
         side //= 2
     while side < min(sqrt(pixels / _MOST_CHUNKS), _GREATEST_SIDE):
