@@ -98,7 +98,7 @@ def operate(weights: Weights, layers: Iterable[Plane], shape: tuple[int, ...], s
         if present.any():
             _add(_encode(weights, features), present, total)
             count += present
-    facts = conditions(np.arange(count.max() + 1, dtype=np.float32) / CELL**2, scenery) * (255 / CONDITION_LIMIT)
+    facts = conditions(np.arange(count.max() + 1) / CELL**2, scenery) * (255 / CONDITION_LIMIT)
     pooled = np.empty((rows * cols, ENCODED + CONDITIONS), np.uint8)
     _mean(total, count, np.rint(facts.T).astype(np.uint8, order="C"), pooled)
     # Each row of a cell is four bytes, and moves as one word.

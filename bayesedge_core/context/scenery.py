@@ -16,7 +16,7 @@ def uses_level(scenery: Scenery) -> bool:
     return scenery != "general"
 
 
-def conditions(depth: NDArray[np.float32], scenery: Scenery) -> NDArray[np.float32]:
+def conditions(depth: NDArray[np.floating], scenery: Scenery) -> NDArray[np.float32]:
     """The (channel, row, column) facts that pooling would lose, from how many layers are present in each cell."""
     out = np.zeros((CONDITIONS, *depth.shape), np.float32)
     out[0] = np.minimum(depth, 1)
