@@ -1,8 +1,9 @@
 """`detect` and `fit`: the stages from a source to a result."""
 
 import json
+import logging
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -29,6 +30,8 @@ from bayesedge_core.detector import Detector
 from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 
+logger = logging.getLogger(__name__)
+
 _MOSAIC_SCENES = 128
 _TEXT = np.dtypes.StringDType()
 _EQUATION_1 = frozenset(FITTED) - {"value_range", "level_weights", "spread"}
@@ -48,6 +51,8 @@ def detect(
     """
     resolved = resolve(sensor, **settings)
     detector = make_detector(resolved)
+    if "delta" in resolved.direct and "delta" not in detector.needs:
+        logger.warning("detector=%s does not use delta. Set miss_cost for more edges or fewer.", resolved.detector)
     scene = _scene(source, resolved, chunks, sign)
     prior = aligned(resolved.prior, scene) if has_prior_raster(resolved) and hasattr(detector, "prior") else None
     arranged = tiling.Arranged.of(scene, resolved.pool, prior)
@@ -62,9 +67,11 @@ def detect(
     coords: dict[Hashable, Any] = {name: coord for name, coord in scene.coords.items() if set(coord.dims) <= set(dims)}
     mapping = {"grid_mapping": GRID_MAPPING} if GRID_MAPPING in coords else {}
     others = [each for each in (resolved.prior, resolved.mask) if isinstance(each, str) and os.path.exists(each)]  # noqa: PTH110
+    files = {"source_files": json.dumps([redact(file) for file in (*scene.files, *map(os.path.abspath, others))])}
     return xr.Dataset(
         {name: (dims, layer, layer_attrs(name) | mapping) for name, layer in layers.items()},
-        {name: coord for name, coord in coords.items() if name not in layers} | {"model": ((), record)},
+        # A layer that is taken out keeps its coordinates, and `write` must still know what it may not replace.
+        {name: coord for name, coord in coords.items() if name not in layers} | {"model": ((), record, files)},
         {
             "bayesedge_version": __version__,
             "format_version": FORMAT_VERSION,
@@ -74,7 +81,7 @@ def detect(
             "threshold": detector.threshold,
             "settings": json.dumps(given),
             "source": scene.source or "",
-            "source_files": json.dumps([redact(file) for file in (*scene.files, *map(os.path.abspath, others))]),
+            **files,
         },
     )
 
@@ -84,13 +91,14 @@ def fit(source: Any, sensor: Any = None, *, sign: Sign | None = None, **settings
     return fit_mosaic([source], sensor, sign=sign, **settings)
 
 
-def fit_mosaic(sources: Sequence[Any], sensor: Any = None, *, sign: Sign | None = None, **settings: Any) -> Model:
+def fit_mosaic(sources: Iterable[Any], sensor: Any = None, *, sign: Sign | None = None, **settings: Any) -> Model:
     """One model for many scenes with the same bands, so that neighbours and later dates are comparable.
 
     Of more than 128 scenes, 128 are sampled, evenly spaced in the list.
     """
     resolved = resolve(sensor, **settings)
     detector = make_detector(resolved)
+    sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not sources:
         raise SettingsError("There are no scenes to fit.")
     scenes = [_scene(sources[index], resolved, None, sign) for index in spread(len(sources), _MOSAIC_SCENES)]

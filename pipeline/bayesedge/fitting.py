@@ -19,10 +19,12 @@ from bayesedge_core.estimate import estimate
 
 logger = logging.getLogger(__name__)
 
-_PER_BAND = (*FITTED, "snr", "noise_floor")
+_PER_BAND = (*FITTED, "snr", "noise_floor", "units")
 _MOSAIC_WINDOWS = 64
 _LINEAR_RADAR = ("amplitude", "power")
 _FAR_OUTSIDE = 10  # in widths of the physical range
+_FEW_COUNTS = 2
+_LEAST_DECIBELS = -300  # Anything lower is fill.
 
 
 def given_settings(settings: Settings) -> dict[str, Any]:
@@ -45,7 +47,17 @@ def given_by_band(bands: Sequence[Band], settings: Settings) -> list[dict[str, A
         elif setting is not None:
             for own in given:
                 own[name] = setting
+    for band, own in zip(bands, given, strict=True):
+        _check_units(own.pop("units", None), band)
     return given
+
+
+def _check_units(units: str | None, band: Band) -> None:
+    if units and band.units and units != band.units:
+        raise SettingsError(
+            f"The model has units={units}, but band {band.name} has {band.units}, so every contrast would be misjudged."
+            " Set the scale that brings this scene to the model's units, or fit again."
+        )
 
 
 def _place_of(key: str, bands: Sequence[Band]) -> int | None:
@@ -70,21 +82,40 @@ def fit_scenes(scenes: Sequence[Scene], settings: Settings, detector: Detector[A
     is_complete = all(needs <= own.keys() | ({"noise_variance"} if _implies_noise(own) else set()) for own in given)
     surveys = []
     for scene in scenes:
-        if [band.name for band in scene.bands] != [band.name for band in bands] and len(scene.bands) + len(bands) > 2:
+        if _keys(scene) != _keys(scenes[0]) and len(scene.bands) + len(bands) > 2:
             names = [", ".join(band.name for band in each.bands) for each in (scene, scenes[0])]
             raise SettingsError(f"{scene.source} has the bands {names[0]}, but {scenes[0].source} has {names[1]}.")
+        for band, first in zip(scene.bands, bands, strict=True):
+            if {band.units, first.units} == {"counts", "physical"}:
+                raise SettingsError(f"Only one of {scene.source} and {scenes[0].source} has a scale. Set scale.")
         surveys.append(_Survey(scene, settings, wants_windows=not is_complete))
         if len(scenes) > 1:
             surveys[-1].keep_fullest(max(_MOSAIC_WINDOWS // len(scenes), 1))
-    models = {}
+    models, blank = {}, set()
     for index, band in enumerate(bands):
         sample = _joined([physical(survey.windows, index, survey.storage[index]) for survey in surveys])
+        if not is_complete and not any(map(_varies, sample)):
+            blank.add(band.name)
         model = estimate(sample, given[index], needs)
         if "noise_variance" in needs and not given[index].keys() & {"noise_variance", "snr"}:
             model = replace(model, noise_variance=detector.noise(sample, model))
         models[band.name] = detector.fit(sample, model)
     findings = tuple(dict.fromkeys(finding for survey in surveys for finding in survey.findings))
-    return Model(models, dict(zip(models, surveys[0].storage, strict=True)), given_settings(settings), findings)
+    storage = dict(zip(models, surveys[0].storage, strict=True))
+    # A product is read by its own sensor, and so must be the loose files that the model serves.
+    sensor = {"extends": scenes[0].sensor} if scenes[0].sensor and not settings.catalogue else {}
+    keys = {name: key for name, key in zip(models, _keys(scenes[0]), strict=True) if name not in blank}
+    units = {band.name: band.units for band in bands if band.units}
+    return Model(models, storage, given_settings(settings) | sensor, findings, keys, units)
+
+
+def _keys(scene: Scene) -> list[str]:
+    """What the bands are called in every scene of the sensor."""
+    return [band.colour or band.name for band in scene.bands]
+
+
+def _varies(window: Any) -> bool:
+    return bool(np.fmax.reduce(window, None) > np.fmin.reduce(window, None))
 
 
 def _implies_noise(given: dict[str, Any]) -> bool:
@@ -97,6 +128,10 @@ def _joined(samples: list[Any]) -> Any:
     shape = np.max([sample.shape for sample in samples], axis=0)
     padding = [[(0, 0), *((0, gap) for gap in (shape - sample.shape)[1:])] for sample in samples]
     return np.concatenate([np.pad(*pair, constant_values=np.nan) for pair in zip(samples, padding, strict=True)])
+
+
+def _median(values: Any) -> float:
+    return float(np.median(values)) if len(values) else np.nan
 
 
 class _Survey:
@@ -129,16 +164,20 @@ class _Survey:
                 self._note("A corner is filled with zeros, so 0 is read as nodata. Set nodata=none to keep it as data.")
 
     def _notice_units(self) -> None:
-        medians = [self._median(index) for index in range(len(self.storage))]
-        for index, (band, median) in enumerate(zip(self._scene.bands, medians, strict=True)):
+        samples = [self._values(index) for index in range(len(self.storage))]
+        for index, (band, values) in enumerate(zip(self._scene.bands, samples, strict=True)):
             if band.counts and band.physical_range:
                 low, high = band.physical_range
-                if abs(median - (low + high) / 2) > _FAR_OUTSIDE * (high - low):
+                if abs(_median(values) - (low + high) / 2) > _FAR_OUTSIDE * (high - low):
                     self.storage[index] = band.counts
                     self._note("The values lie far outside the sensor's physical range, so they are read as counts.")
+            elif band.counts and _median(values % 1) > 0 and np.ptp(np.percentile(values, [5, 95])) < _FEW_COUNTS:
+                self._note("The values are fractions of a count, so scale_factor is taken as applied already.")
+            elif band.counts:
+                self.storage[index] = band.counts
         radiometry = self.storage[0].radiometry
         # Any one band settles it for all: the co-polarised return of a town can be above 0 dB.
-        if radiometry in _LINEAR_RADAR and any(median < 0 for median in medians):
+        if radiometry in _LINEAR_RADAR and any(_median(each[each > _LEAST_DECIBELS]) < 0 for each in samples):
             if "radiometry" not in self._settings.shipped:
                 raise SettingsError(
                     f"{self._scene.source or 'The scene'} is mostly negative, which {radiometry} cannot be. "
@@ -147,12 +186,12 @@ class _Survey:
             self.storage = [replace(storage, radiometry="db") for storage in self.storage]
             self._note("The values are mostly negative, so they are read as decibels (radiometry=db).")
 
-    def _median(self, band: int) -> float:
-        """Of the scaled values, less zeros, which may be fill. NaN if there are none."""
+    def _values(self, band: int) -> Any:
+        """Some of the scaled values, less zeros, which may be fill."""
         storage: Storage = replace(self.storage[band], radiometry="additive")
         values = physical(self.windows, band, storage).ravel()
         values = values[np.abs(values) > 0]
-        return float(np.median(values[:: len(values) // 4096 + 1])) if len(values) else np.nan
+        return values[:: len(values) // 4096 + 1]
 
     def _note(self, finding: str) -> None:
         if finding not in self.findings:

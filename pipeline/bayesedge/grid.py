@@ -17,22 +17,24 @@ from rasterio.rpc import RPC
 from bayesedge_core.errors import SettingsError
 
 GRID_MAPPING = "spatial_ref"
-_AXIS_NAMES = [("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("row", "col"), ("row", "column"), ("nj", "ni")]
+BAND_DIMS = ("band", "bands", "channel", "variable", "rgb")
+_ROW_NAMES = ("y", "lat", "latitude", "row", "nj", "northing", "rlat", "degrees_north", "projection_y_coordinate")
+_COL_NAMES = ("x", "lon", "longitude", "col", "ni", "easting", "rlon", "degrees_east", "projection_x_coordinate")
 _DRIFT = 0.01  # Coordinates within this share of a pixel of a transform are on it.
 
 
 def spatial_dims(raster: xr.DataArray) -> tuple[Hashable, Hashable]:
-    """The names of the row and column dimensions: by name, then by CF axis, and otherwise the last two."""
-    by_name = {str(dim).lower(): dim for dim in raster.dims}
-    for row, col in _AXIS_NAMES:
-        if row in by_name and col in by_name:
-            return by_name[row], by_name[col]
-    by_axis = {raster[dim].attrs.get("axis"): dim for dim in raster.dims}
-    if "Y" in by_axis and "X" in by_axis:
-        return by_axis["Y"], by_axis["X"]
-    if raster.ndim < 2:
+    """The names of the row and column dimensions: by name, then by CF attribute, and otherwise the last two."""
+    for key in (None, "axis", "standard_name", "units"):
+        by_name = {str(raster[dim].attrs.get(key) if key else dim).lower(): dim for dim in raster.dims}
+        for row, col in (*zip(_ROW_NAMES, _COL_NAMES, strict=True), ("row", "column")):
+            if row in by_name and col in by_name:
+                return by_name[row], by_name[col]
+    dims = [dim for dim in raster.dims if str(dim).lower() not in (*BAND_DIMS, "time")]
+    dims = dims if len(dims) > 1 else list(raster.dims)
+    if len(dims) < 2:
         raise SettingsError(f"A scene needs rows and columns, but this one has the dimensions {raster.dims}.")
-    return raster.dims[-2], raster.dims[-1]
+    return dims[-2], dims[-1]
 
 
 def direction(coord: xr.Variable | xr.DataArray | None) -> int:

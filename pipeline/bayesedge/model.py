@@ -24,8 +24,12 @@ class Model:
     storage: Mapping[str, Storage]
     given: Mapping[str, Any]
     """The settings that it was fitted under."""
-    findings: tuple[str, ...] = ()
+    findings: tuple[str, ...]
     """What the fit noticed about the way the scene is stored. Other scenes are examined afresh."""
+    names: Mapping[str, str]
+    """What a sensor file calls each band. One that was empty or flat tells nothing of other scenes, and has none."""
+    units: Mapping[str, str]
+    """Whether each band was `counts` or `physical`, where that is known."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in (*FITTED, *_STORED, "snr"):
@@ -43,12 +47,16 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """The flat mapping that a sensor file holds."""
-        known = {band: _known(model) for band, model in self.bands.items()}
+        known = {name: _known(self.bands[band]) for band, name in self.names.items()}
+        for band in self.names.keys() & self.units.keys():
+            known[self.names[band]]["units"] = self.units[band]
         fitted: dict[str, Any] = {}
         # A band's spacing belongs to the grid that it was read on, not to the sensor.
-        for name in FITTED:
+        for name in (*FITTED, "units"):
             if name != "spacing" and (values := {band: each[name] for band, each in known.items() if name in each}):
-                fitted[name] = values if len(known) > 1 else next(iter(values.values()))
+                given = self.given.get(name)  # It may be all that is known of a band that was empty.
+                if len(known) == len(self.bands) or given is None:
+                    fitted[name] = values if len(self.bands) > 1 else next(iter(values.values()))
         # An area and a mask file belong to one scene, too.
         displaced = {"bounds", "bounds_crs", "snr" if "noise_variance" in fitted else None}
         if set(self.given.get("mask", "")) & set("./"):
@@ -64,7 +72,8 @@ class Model:
         text = yaml.safe_dump(
             settings, sort_keys=False, allow_unicode=True, default_flow_style=False if is_flat else None
         )
-        return "".join(f"# {' '.join(finding.split())}\n" for finding in self.findings) + text
+        blank = [f"Band {band} is empty or flat, so it is left out." for band in self.bands if band not in self.names]
+        return "".join(f"# {' '.join(note.split())}\n" for note in (*self.findings, *blank)) + text
 
     def record(self) -> dict[str, Any]:
         """All that is known of each band, as plain data."""

@@ -3,7 +3,8 @@
 import re
 
 _USER = re.compile(r"(?<=://)[^/\s'\"]*@")
-_QUERY = re.compile(r"((?:://|/vsi\w+)[^\s?]*)\?[^\s'\"]*?(?=[:,.)]?(?:[\s'\"]|$))")
+# A path may hold spaces, and a query apostrophes. The punctuation of a sentence around the URL stays.
+_QUERY = re.compile(r"""((?:://|/vsi\w+)(?:(?!://|/vsi)[^\n"?])*)\?[^\s"]+?(?=[':,.)\]]*(?:[\s"]|$))""")
 
 
 def redact(text: object) -> str:

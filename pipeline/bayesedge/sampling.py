@@ -189,6 +189,8 @@ def _in_coordinate_order(scene: Scene) -> list[Date]:
     axes = []
     for dim, size in zip(scene.dims[:-3], scene.values.shape, strict=False):
         coord = scene.coords.get(dim)
-        is_ordered = coord is not None and coord.dtype.kind in "iufmM"
-        axes.append(np.argsort(np.asarray(coord), kind="stable").tolist() if is_ordered else range(size))
+        if coord is not None and coord.dtype.kind in "iufmM":
+            axes.append(coord.to_index().argsort(kind="stable").tolist())
+        else:
+            axes.append(range(size))
     return list(product(*axes))

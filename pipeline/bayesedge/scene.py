@@ -25,8 +25,12 @@ class Band:
     spacing: int | None = None
     """How often each of its own pixels is repeated along an axis, where the reader did the repeating."""
     counts: Storage | None = None
-    """For floats: how to read them if the fit finds them far outside `physical_range`."""
+    """For floats: how to read them if the fit finds that they are counts, as it does far outside `physical_range`."""
     physical_range: tuple[float, float] | None = None
+    units: str | None = None
+    """`counts` for integers that no one gave a scale, `physical` for values that someone did, and None if in doubt."""
+    colour: str | None = None
+    """Its common name, where its own name means another colour on another platform."""
 
 
 @dataclass(frozen=True)
@@ -46,3 +50,5 @@ class Scene:
     """Every file that reading it touches. No output may replace one."""
     window: Callable[[slice, slice], tuple[Array, Array | None]] | None = None
     """`values` and `missing` of some rows and columns, with reads of their own that decode no more than they must."""
+    sensor: str | None = None
+    """The shipped sensor that the source itself names."""

@@ -14,9 +14,12 @@ def command(sources: tuple[str, ...], sensor: str | None, settings: dict[str, An
     """Estimate one model from all the scenes, and print it as a sensor file.
 
     Scenes that are detected with that file are judged alike, so neighbours and later dates are comparable.
+    Files whose names differ only in a band, such as T_B04.tif and T_B08.tif, are one scene.
 
     \b
     bayesedge fit archive/*.tif --sensor sentinel2 > mosaic.yaml
     bayesedge detect archive/a.tif a-edges.tif --sensor mosaic.yaml
     """
-    click.echo(bayesedge.fit_mosaic(sources, sensor, **settings).to_yaml(), nl=False)
+    from bayesedge.sources.reading import scenes_among
+
+    click.echo(bayesedge.fit_mosaic(scenes_among(sources), sensor, **settings).to_yaml(), nl=False)

@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import rasterio
 from rasterio.warp import transform_bounds
 
 from bayesedge.grid import Grid
-from bayesedge.outputs.rasters import Layer, Rasters
+from bayesedge.outputs.rasters import Layer, Rasters, storable
 from bayesedge_core import __version__, labels
 
 _EXTENSIONS = {"projection": "v2.0.0", "raster": "v2.0.0", "classification": "v1.1.0", "processing": "v1.2.0"}
@@ -70,11 +71,11 @@ def _band(layer: Layer) -> dict[str, Any]:
 
 
 def _times(rasters: Rasters) -> dict[str, str | None]:
-    coords = rasters.dataset.coords
-    dated = sorted((name for name in coords if coords[name].dtype.kind == "M"), key=lambda name: name != "time")
+    coords = {name: storable(each) for name, each in rasters.dataset.coords.items() if each.dtype.kind == "M"}
+    dated = sorted((name for name in coords if not np.isnat(coords[name]).all()), key=lambda name: name != "time")
     if not dated:
         return {}
-    times = coords[dated[0]].to_numpy()
+    times = coords[dated[0]]
     first, last = (f"{np.datetime_as_string(time, 's')}Z" for time in (np.nanmin(times), np.nanmax(times)))
     return {"datetime": first} if first == last else {"datetime": None, "start_datetime": first, "end_datetime": last}
 
@@ -83,7 +84,8 @@ def _footprint(grid: Grid) -> dict[str, Any]:
     if not (grid.crs and grid.bounds and grid.crs.to_dict().get("proj")):
         return {"geometry": None}
     try:
-        west, south, east, north = transform_bounds(grid.crs, "EPSG:4326", *grid.bounds)
+        with rasterio.Env():  # Without it, GDAL prints its complaints.
+            west, south, east, north = transform_bounds(grid.crs, "EPSG:4326", *grid.bounds)
     except Exception:  # rasterio's classes for this are private. The scene is of another planet, or off the Earth.
         return {"geometry": None}
     if not np.isfinite([west, south, east, north]).all():

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from bayesedge import execution
 from bayesedge.grid import GRID_MAPPING, Grid, spatial_dims
+from bayesedge.redaction import redact
 from bayesedge.results import FORMAT_VERSION, PROBABILITY_STEP
 from bayesedge_core import __version__
 from bayesedge_core.errors import SettingsError
@@ -64,6 +65,8 @@ class Rasters:
         if not isinstance(dataset, xr.Dataset):
             raise SettingsError(f"write takes the Dataset that detect returns, not a {type(dataset).__name__}.")
         dataset = dataset.set_coords([name for name, each in dataset.data_vars.items() if not each.ndim])
+        if "probability" in dataset and "scale_factor" in dataset["probability"].attrs:  # A store, opened undecoded.
+            dataset["probability"] = xr.conventions.decode_cf_variable("probability", dataset.variables["probability"])
         self.names = [name for name in _FIRST if name in dataset] + [name for name in dataset if name not in _FIRST]
         if not self.names or not dataset[self.names[0]].size:
             raise SettingsError(f"There are no pixels to write: the sizes are {dict(dataset.sizes)}.")
@@ -73,13 +76,18 @@ class Rasters:
         for name in self.names:
             if set(dataset[name].dims) != set(self.dims) or dataset[name].dtype.kind not in "biuf":
                 raise SettingsError(f"{name} cannot be written: every layer must hold numbers along {self.dims}.")
+            if "/" in str(name):
+                raise SettingsError(f"{name} cannot be written: a layer's name may not hold a slash.")
         self.shape = tuple(first.sizes[dim] for dim in self.dims)
         self.grid = Grid.of(first)
         self.dataset = dataset
 
     @property
     def sources(self) -> list[str]:
-        return [self.dataset.attrs.get("source", ""), *json.loads(self.dataset.attrs.get("source_files", "[]"))]
+        holders = [self.dataset, *self.dataset.variables.values()]
+        listed = [each.attrs.get("source_files", ()) for each in holders]
+        files = [file for each in listed for file in (json.loads(each) if isinstance(each, str) else each)]
+        return [self.dataset.attrs.get("source", ""), *files]
 
     def settle(self) -> None:
         """Fit the model now, so that no chunk is read and held while it waits, and the fit is done only once."""
@@ -114,14 +122,11 @@ class Rasters:
 
     def coords(self) -> dict[Hashable, xr.Variable]:
         """The coordinates, less the grid mapping and the model, in forms that can be stored."""
-        coords = {}
-        for name, coord in self.dataset.coords.items():
-            if name not in (GRID_MAPPING, "model"):
-                values = coord.to_numpy()
-                is_text = values.dtype.kind in "OUS" and not hasattr(coord, "dt")
-                values = values.astype(str).astype(np.dtypes.StringDType()) if is_text else values
-                coords[name] = xr.Variable(coord.dims, values, plain(coord.attrs))
-        return coords
+        return {
+            str(name).replace("/", "_"): xr.Variable(coord.dims, storable(coord), plain(coord.attrs))
+            for name, coord in self.dataset.coords.items()
+            if name not in (GRID_MAPPING, "model")
+        }
 
     def stream(
         self,
@@ -147,10 +152,29 @@ class Rasters:
         )
 
 
+def storable(coord: xr.DataArray) -> NDArray[Any]:
+    """Numbers, dates in UTC, and text for all else, such as the lists and mappings that stackstac attaches."""
+    if getattr(coord.dtype, "tz", None):
+        return np.asarray(coord.data, "datetime64[ns]")
+    values = np.asarray(coord.data)
+    if values.dtype.kind not in "OUST" or hasattr(values.flat[0], "calendar"):
+        return values
+    texts = [redact(each.decode() if isinstance(each, bytes) else each) for each in values.flat]
+    return np.array(texts, np.dtypes.StringDType()).reshape(values.shape)
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_redacted, value))
+    return redact(value) if isinstance(value, str) else value
+
+
 def plain(attrs: Any) -> dict[str, Any]:
-    """Attributes as JSON can hold them."""
+    """Attributes as JSON can hold them, free of credentials."""
     text = json.dumps(attrs, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
-    return {key: value for key, value in json.loads(text, parse_constant=str).items() if value is not None}
+    return {key: _redacted(value) for key, value in json.loads(text, parse_constant=str).items() if value is not None}
 
 
 def tiles_of(plane: Plane, shape: tuple[int, int], fill: float) -> Iterator[tuple[int, int, NDArray[Any]]]:

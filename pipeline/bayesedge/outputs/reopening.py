@@ -32,9 +32,10 @@ def open_edges(
     else:
         stored = _open_geotiff(location, chunks)
     attrs = _described(stored.attrs)
-    model = {"model": np.array(attrs.pop("model"), np.dtypes.StringDType())} if "model" in attrs else {}
     # A product made from this result may no more replace it than its scene.
     attrs["source_files"] = json.dumps([*json.loads(attrs.get("source_files", "[]")), redact(located(location))])
+    files = {"source_files": attrs["source_files"]}
+    model = {"model": ((), np.array(attrs.pop("model"), np.dtypes.StringDType()), files)} if "model" in attrs else {}
     layers = {name: _unpacked(str(name), layer.variable) for name, layer in stored.data_vars.items()}
     return xr.Dataset(layers, stored.coords, attrs).assign_coords(model)
 

@@ -1,5 +1,6 @@
 """Writes a Zarr store: xarray makes its metadata and coordinates, and the tasks compress its chunks."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -99,8 +100,10 @@ def _coords(rasters: Rasters) -> dict[Any, xr.Variable]:
 def _cf_mapping(grid: Grid) -> dict[str, Any]:
     import pyproj
 
-    with ignoring(UserWarning):  # CF has no name for some parameters. The WKT beside them has.
+    # CF has no name for some parameters, and pyproj misses others. The WKT beside them has all.
+    with ignoring(UserWarning), suppress(KeyError):
         return plain(pyproj.CRS.from_user_input(grid.crs).to_cf())
+    return {}
 
 
 def _placing(rasters: Rasters) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The kinds of value that settings take."""
 
+from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
@@ -28,7 +29,7 @@ def _both_axes(value: Any) -> Any:
 def _as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
+    return [int(value)] if isinstance(value, Integral) else value
 
 
 Positive = Annotated[float, Field(gt=0)]

@@ -1,6 +1,6 @@
 """The settings that describe a band's signal and noise. Those left unset are estimated."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -29,3 +29,4 @@ class ModelSettings(Group):
     value_range: PerBand[Range] | None = None
     level_weights: PerBand[tuple[NonNegative, ...]] | None = None
     spread: PerBand[Positive] | None = None
+    units: PerBand[Literal["counts", "physical"]] | None = None

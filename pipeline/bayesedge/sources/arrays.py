@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesedge.grid import GRID_MAPPING, Grid, spatial_dims
+from bayesedge.grid import BAND_DIMS, GRID_MAPPING, Grid, spatial_dims
 from bayesedge.scene import Array
 from bayesedge.sources.georeferencing import grid_coords
 from bayesedge.sources.offer import Declared, Layer, Raster, Window, check_size
@@ -23,7 +23,7 @@ MASKED = "is_masked"
 SCALE, OFFSET, NODATA = "scale_factor", "add_offset", "nodata"
 DECODED = "is_decoded"
 
-_BAND_DIMS = (BAND, "bands", "channel", "variable", "rgb")
+_NEAREST = {"?": np.uint8, "g": np.float64, "G": np.complex128}  # For the types that no kernel takes.
 _FILLS = (NODATA, "_FillValue", "missing_value", "nodatavals")
 _OWN_COORDS = (ALIASES, SPACING, GAPS, MASKED, SCALE, OFFSET, NODATA)
 
@@ -57,10 +57,15 @@ class ArrayRaster(Raster):
         """`family` is the Dataset whose dimensions the array shares."""
         self.label, self._array, self._family = label, array, family
         spatial = spatial_dims(array)
-        self._band_dim = next((dim for dim in _BAND_DIMS if dim in array.dims and dim not in spatial), None)
+        by_name = {str(dim).lower(): dim for dim in array.dims if dim not in spatial}
+        self._band_dim = next((by_name[name] for name in BAND_DIMS if name in by_name), None)
         others = [dim for dim in array.dims if dim != self._band_dim and dim not in spatial]
         self._sizes = {dim: array.sizes[dim] for dim in (*others, *spatial)}
         self._count = array.sizes[self._band_dim] if self._band_dim else 1
+        if np.isnan(array.size):
+            raise SettingsError(f"{label} has chunks of unknown size. Call compute_chunk_sizes() on it first.")
+        if BAND in spatial or "model" in array.dims:
+            raise SettingsError(f"{label} has the dimensions {array.dims}. Name rows y, columns x, and none model.")
         check_size(label, self._count, self.shape)
         if array.dtype.kind not in "biufc":
             raise SettingsError(f"{label} holds {array.dtype}, but a scene must hold numbers.")
@@ -112,8 +117,8 @@ class ArrayRaster(Raster):
 
     def values(self, indexes: Sequence[int], window: Window, side: int | None) -> Array:
         stored = self._stored(indexes, window, side)
-        if stored.dtype.kind == "b":
-            return stored.astype(np.uint8)
+        if stored.dtype.char in _NEAREST:
+            return stored.astype(_NEAREST[stored.dtype.char])
         return stored.astype(self._dtype) if stored.dtype != self._dtype else stored
 
     def gaps(self, indexes: Sequence[int], window: Window, side: int | None) -> Array | None:
@@ -121,6 +126,10 @@ class ArrayRaster(Raster):
         if (attached := self._array.coords.variables.get(GAPS)) is not None:
             found.append(self._part(attached, indexes, window))
         return reduce(or_, found) if found else None
+
+    @property
+    def is_boolean(self) -> bool:
+        return self._array.dtype.kind == "b"
 
     def masked(self, window: Window) -> tuple[Array, int | None] | None:
         attached = self._array.coords.variables.get(MASKED)

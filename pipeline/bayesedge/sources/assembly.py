@@ -59,7 +59,8 @@ class Assembly:
     def scene(self) -> Scene:
         missing, files = _union([self.gaps, self.masked]), tuple(map(redact, self.locations))
         window = self._window if self._is_stored else None
-        return Scene(self.values, self.dims, self.bands, self.coords, missing, self.offer.source, files, window)
+        source, sensor = self.offer.source, self.offer.sensor
+        return Scene(self.values, self.dims, self.bands, self.coords, missing, source, files, window, sensor)
 
     @property
     def locations(self) -> list[str]:
@@ -113,6 +114,8 @@ class Assembly:
     @cached_property
     def coords(self) -> Mapping[Hashable, xr.Variable]:
         coords = dict(self.base.coords)
+        if self.offer.time is not None:
+            coords.setdefault("time", xr.Variable((), self.offer.time))
         if self.settings.bounds:
             area = dict(zip(self.dims[-2:], self.area, strict=True))
             coords = {name: coord.isel(area, missing_dims="ignore") for name, coord in coords.items()}

@@ -6,11 +6,12 @@ from dataclasses import replace
 import xarray as xr
 
 from bayesedge.grid import spatial_dims
-from bayesedge.sources.arrays import ArrayRaster
+from bayesedge.sources.arrays import NODATA, OFFSET, SCALE, ArrayRaster
 from bayesedge.sources.georeferencing import is_grid_mapping
 from bayesedge.sources.offer import Layer
 
 _SHARED_ATTRS = ("crs", "transform", "proj:code", "proj:wkt2", "spatial:transform")
+_STORAGE_ATTRS = (SCALE, OFFSET, NODATA, "_FillValue")
 
 
 def variable_layers(dataset: xr.Dataset, as_raster: Callable[[xr.DataArray], ArrayRaster]) -> list[Layer]:
@@ -23,6 +24,9 @@ def variable_layers(dataset: xr.Dataset, as_raster: Callable[[xr.DataArray], Arr
     if mappings:
         dataset = dataset.drop_vars(mappings).assign_coords(mappings)
     shared = {key: dataset.attrs[key] for key in _SHARED_ATTRS if key in dataset.attrs}
+    # `to_dataset("band")` moves an array's attributes to the Dataset, and leaves its variables with none.
+    if not any(array.attrs or "dtype" in array.encoding for array in dataset.data_vars.values()):
+        shared |= {key: dataset.attrs[key] for key in _STORAGE_ATTRS if key in dataset.attrs}
     bounds = {coord.attrs.get("bounds", coord.encoding.get("bounds")) for coord in dataset.coords.values()}
     arrays = [
         array.assign_attrs(shared | array.attrs) if shared else array

@@ -58,23 +58,22 @@ def named_by_file(offer: Offer, sensors: Sequence[Settings]) -> Offer:
 
 
 def _of_array(array: xr.DataArray) -> Offer:
-    is_opened = PRODUCT in array.attrs
-    source = array.attrs.get(SOURCE) if is_opened else array.encoding.get(SOURCE)
-    product = str(array.attrs[PRODUCT] if is_opened else file_name(source or "").stem)
-    files = tuple(np.ravel(array.attrs.get(FILES, source or ())).tolist())
-    kind: Any = "opened" if CHOSEN in array.attrs else "image"
-    return Offer(ArrayRaster(array).layers, kind, source and redact(source), product, locations=files)
+    return _of_xarray(array, ArrayRaster(array).layers, "opened" if CHOSEN in array.attrs else "image")
+
+
+def _of_xarray(holder: xr.DataArray | xr.Dataset, layers: list[Layer], kind: Any) -> Offer:
+    is_opened = PRODUCT in holder.attrs
+    source = holder.attrs.get(SOURCE) if is_opened else holder.encoding.get(SOURCE)
+    product = str(holder.attrs[PRODUCT] if is_opened else file_name(source or "").stem)
+    files = [*np.ravel(holder.attrs.get(FILES, ()) if is_opened else ()).tolist(), holder.encoding.get(SOURCE)]
+    return Offer(layers, kind, source and redact(source), product, locations=tuple(filter(None, files)))
 
 
 def _of_dataset(dataset: xr.Dataset) -> Offer:
     layers = variable_layers(dataset, lambda array: ArrayRaster(array, f"The variable {array.name}", dataset))
     if not layers:
         raise SettingsError("The Dataset has no variable with rows and columns.")
-    source = dataset.encoding.get(SOURCE)
-    kind: Any = "dataset" if layers[0].index is None else "image"
-    return Offer(
-        layers, kind, source and redact(source), file_name(source or "").stem, locations=(source,) if source else ()
-    )
+    return _of_xarray(dataset, layers, "dataset" if layers[0].index is None else "image")
 
 
 def _of_location(location: str, settings: Settings, access: Access) -> Offer:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import xarray as xr
 
 from bayesedge.grid import Grid
@@ -80,6 +81,8 @@ class Offer:
     """The shipped sensor that the source itself names."""
     locations: tuple[str, ...] = ()
     """The files that describe it, beside those of its rasters."""
+    time: np.datetime64 | None = None
+    """When it was taken, if a document beside the rasters says so."""
 
 
 class Raster(ABC):

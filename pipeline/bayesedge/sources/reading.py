@@ -1,22 +1,25 @@
 """From what the user names to a scene."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayesedge.redaction import redact
 from bayesedge.scene import Array, Scene
 from bayesedge.settings import Settings, resolve
 from bayesedge.settings.sensors import catalogued
 from bayesedge.settings.source import NONE, SourceSettings
-from bayesedge.sources.access import Access, Sign, located, stamp
+from bayesedge.sources.access import Access, Sign, file_name, located, stamp
 from bayesedge.sources.arrays import ArrayRaster
 from bayesedge.sources.assembly import Assembly
 from bayesedge.sources.choice import choose, find, listing
 from bayesedge.sources.kinds import named_by_file, offer_of
 from bayesedge.sources.masks import Mask
-from bayesedge.sources.naming import Catalogue, share_name
+from bayesedge.sources.naming import Catalogue, name_in_file, share_name
 from bayesedge.sources.offer import Layer, Offer
 from bayesedge.sources.opened import as_data_array
 from bayesedge.sources.placing import Placement
@@ -43,6 +46,25 @@ def as_scene(source: Any, settings: Settings, chunks: Any = None, sign: Sign | N
 def locations(source: Any, settings: Settings, sign: Sign | None = None) -> list[str]:
     """The files and URLs that reading a source touches, sidecars and masks included. URLs keep their tokens."""
     return _assemble(source, settings, None, sign).locations
+
+
+def scenes_among(sources: Sequence[str]) -> list[list[str]]:
+    """The sources in groups. Files of one place whose names differ only in the band that they show are one scene."""
+    groups: dict[object, list[str]] = {}
+    for number, source in enumerate(sources):
+        stem = file_name(source).stem
+        band = name_in_file(stem, catalogued())
+        rest = band and re.sub(rf"(?i)(.*){re.escape(band)}(_\d+m)?", r"\1", stem)
+        groups.setdefault((redact(source).rpartition("/")[0], rest) if band else number, []).append(source)
+    scenes = []
+    for group in groups.values():
+        try:
+            if len(group) > 1:
+                as_scene(group, resolve())
+            scenes.append(group)
+        except SettingsError:  # They lie apart, as the tiles B1 and B2 of a mosaic do.
+            scenes += [[source] for source in group]
+    return scenes
 
 
 def aligned(raster: Any, scene: Scene) -> Array:
@@ -82,7 +104,7 @@ def _assemble(source: Any, settings: Settings, chunks: Any, sign: Sign | None) -
         masking = [named_mask]
     else:
         masking = _outside_mask(settings, offer, bands[0], access)
-    masks = [Mask(_as_codes(layer), catalogue.quality(layer)) for layer in masking]
+    masks = [_mask(layer, catalogue) for layer in masking]
     return Assembly(offer, bands, masks, settings, chunks)
 
 
@@ -114,8 +136,11 @@ def _outside_mask(settings: Settings, offer: Offer, band: Layer, access: Access)
     return [_only_band(mask, settings, access)]
 
 
-def _as_codes(layer: Layer) -> Layer:
-    return replace(layer, raster=layer.raster.as_codes()).opened()[0]
+def _mask(layer: Layer, catalogue: Catalogue) -> Mask:
+    # `scl == 9` is still called scl, but holds no classes.
+    is_boolean = isinstance(layer.raster, ArrayRaster) and layer.raster.is_boolean
+    rule = None if is_boolean else catalogue.quality(layer)
+    return Mask(replace(layer, raster=layer.raster.as_codes()).opened()[0], rule)
 
 
 def _only_band(raster: Any, settings: Settings, access: Access) -> Layer:

@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin
+
+import numpy as np
 
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings
@@ -40,14 +43,14 @@ def item_offer(source: Any, settings: Settings, access: Access) -> Offer:
         base = location or next((link["href"] for link in source.get("links", ()) if link["rel"] == "self"), "")
         label = redact(base or source["id"])
         layers = _layers(source, base, settings, access)
-        sensor = _sensor(source)
+        sensor, time = _sensor(source), _time(source)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise SceneError(
             f"{redact(location or 'The source')} is not a valid STAC Item: {redact(repr(error))}."
         ) from None
     if not layers:
         raise SceneError(f"The STAC Item {label} has no raster assets.")
-    return Offer(layers, "product", label, str(source.get("id", "")), sensor, (location,) if location else ())
+    return Offer(layers, "product", label, str(source.get("id", "")), sensor, (location,) if location else (), time)
 
 
 def read_json(location: str, access: Access, limit: int = MAX_ITEM_BYTES) -> Any:
@@ -151,6 +154,15 @@ def _sensor(item: Mapping[str, Any]) -> str | None:
     properties = item.get("properties", {})
     named = re.sub(r"[\W_]", "", f"{properties.get('constellation')}{properties.get('platform')}".lower())
     return next((name for name in shipped_sensors() if name in named), None)
+
+
+def _time(item: Mapping[str, Any]) -> np.datetime64 | None:
+    properties = item.get("properties", {})
+    stated = properties.get("datetime") or properties.get("start_datetime")
+    if not stated:
+        return None
+    time = datetime.fromisoformat(str(stated))
+    return np.datetime64(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time, "ns")
 
 
 def absolute_href(href: str, base: str) -> str:

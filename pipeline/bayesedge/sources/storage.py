@@ -17,6 +17,7 @@ from bayesedge_core.blocks import Storage
 from bayesedge_core.errors import SettingsError
 
 _MANY_LEVELS = 512
+_FINE_SCALE = 0.01
 
 
 def weigh(layer: Layer, dtype: np.dtype[Any], settings: Settings, known: KnownBand | None, product: str) -> Band:
@@ -35,13 +36,19 @@ def weigh(layer: Layer, dtype: np.dtype[Any], settings: Settings, known: KnownBa
         calibration = _calibration(settings, known, product)
         counts = replace(stated, **{**terms, **(calibration.model_dump() if calibration else {}), **own})
 
-    band = Band(layer.name, counts, layer.aliases, is_settled)
+    colour = known.common_name if known and known.products else None
+    band = Band(layer.name, counts, layer.aliases, is_settled, colour=colour)
     if declared.is_decoded:
-        return replace(band, storage=physical)
+        return replace(band, storage=physical, units="physical")
+    if dtype.kind in "iu" and "scale" not in direct:
+        return replace(band, units="counts" if counts.scale == 1 else "physical")
     if dtype.kind in "iu" or counts == physical:
         return band
     # Arithmetic in xarray keeps attributes, so those of floats may tell of a scale that the user has applied since.
     may_be_stale = not layer.raster.locations and _has_many_levels(declared.scale, settings)
+    is_in_doubt = not layer.raster.locations and abs(declared.scale) <= _FINE_SCALE and "scale" not in own
+    if is_in_doubt and settings.physical_range is None:
+        return replace(band, storage=physical, counts=stated)
     if "scale" in direct or settings.physical_range is None or (declared.has_scale and not may_be_stale):
         return replace(band, storage=stated)
     return replace(band, storage=physical, counts=counts, physical_range=settings.physical_range)
