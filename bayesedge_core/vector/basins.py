@@ -96,8 +96,7 @@ def _blurred(level: NDArray[np.uint8], offset: float) -> NDArray[np.float32]:
     for _ in range(passes):
         total = total[1:] + total[:-1]
         total = total[:, 1:] + total[:, :-1]
-    total /= 4**passes
-    return total
+    return total / np.float32(4**passes)
 
 
 @kernel

@@ -150,8 +150,8 @@ def test_the_lines_command(edges, saved, tmp_path):
 
 def test_the_polygons_command_on_a_cluster(edges, saved, tmp_path):
     options = ["--min-area", 9000, "--min-probability", 0.8, "--scheduler", "local", "--chunks", 32]
-    done = run("polygons", saved, tmp_path / "fields.gpkg", *options)
-    assert done.exit_code == 0, done.output
+    command = [sys.executable, "-m", "bayesedge.cli", "polygons", saved, tmp_path / "fields.gpkg", *options]
+    subprocess.run(list(map(str, command)), check=True, timeout=300)
     wanted = polygons(edges, min_area=9000, min_probability=0.8)
     assert_same(read(tmp_path / "fields.gpkg").drop(columns="date"), wanted.drop(columns="date"))
 

@@ -49,7 +49,7 @@ def test_it_is_lazy_and_keeps_the_grid(edges):
 
 
 def test_more_dates_than_a_byte_holds():
-    found = frequency(result(np.ones((300, 1, 1)), dims=("day", "y", "x")), "day")
+    found = frequency(result(np.ones((300, 1, 1)), dims=("day", "y", "x")).chunk(day=100), "day").compute()
     assert (found.edge_count.item(), found.frequency.item()) == (300, 1)
 
 

@@ -122,6 +122,13 @@ def test_geojson_is_cut_at_the_antimeridian(grid, tmp_path):
     assert sum(map(EARTH.geometry_length, parts.geometry)) == pytest.approx(found["length"].sum(), rel=0.01)
 
 
+def test_an_area_west_of_greenwich_is_found_on_a_grid_that_runs_to_360():
+    probability = np.zeros(WORLD.shape)
+    probability[10] = 1
+    found = lines(result(probability, grid=WORLD), within=(-80, 30, -60, 45))
+    assert found.total_bounds.tolist() == [280, 39, 300, 39]
+
+
 def test_unevenly_spaced_coordinates_are_followed():
     probability = np.zeros((9, 20))
     probability[4] = 1

@@ -62,7 +62,7 @@ def test_so_is_a_step_that_runs_through_a_column_of_pixels(detector):
 @pytest.mark.parametrize("detector", DETECTORS)
 def test_a_step_divides_the_scene_where_it_lies(detector):
     for angle in (0, 90):
-        halves = in_pixels(bayesedge.detect(step(angle, 0, 0.6), detector=detector).bayesedge.polygons())
+        halves = in_pixels(bayesedge.detect(step(angle, 0, 0.6), detector=detector).bayesedge.polygons(min_area=1e4))
         assert len(halves) == 2
         border = halves[:1].intersection(halves[1]).get_coordinates().to_numpy()
         assert np.abs(beyond(*border.T, angle, 0)).mean() < 0.25

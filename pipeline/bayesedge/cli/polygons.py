@@ -16,7 +16,7 @@ from bayesedge.cli import vectors
     "--min-probability",
     type=float,
     metavar="P",
-    help="The least mean probability of a border.  [default: 0.5; for context 0.3]",
+    help="The least mean probability of a border.  [default: 0.3]",
 )
 @vectors.shared_options
 def command(edges: str, target: str, **rest: Any) -> None:

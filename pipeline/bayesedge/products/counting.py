@@ -17,7 +17,7 @@ from bayesedge_core.vector.tile import is_edge, is_evaluated
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 GROUPINGS = ("month", "season", "year")
 
-_Tally = dict[int, NDArray[np.uint32]]
+_Tally = dict[int, NDArray[Any]]
 """For each group that some dates belong to, their two counts."""
 
 
@@ -74,20 +74,23 @@ def _groups(dates: xr.DataArray, by: str | None) -> NDArray[np.int64]:
 
 def _counts(label: Any, groups: NDArray[np.intp], size: int) -> Any:
     """(2, group, ...) from (date, ...). One tree sums all the counts, so no chunk waits for a second reader."""
-    axes = tuple(range(label.ndim))
-    groups = da.from_array(groups, chunks=label.chunks[:1])
-    tallies = da.blockwise(_tally, axes, label, axes, groups, (0,), meta=np.empty((), object), adjust_chunks={0: 1})
-    total = da.reduction(tallies, _summed, _summed, axis=0, dtype=object, concatenate=False, meta=np.empty((), object))
+    axes, meta = tuple(range(label.ndim)), np.empty((), object)
+    lazy_groups = da.from_array(groups, chunks=label.chunks[:1])
+    tally = partial(_tally, dtype=np.min_scalar_type(np.bincount(groups).max()))
+    tallies = da.blockwise(tally, axes, label, axes, lazy_groups, (0,), meta=meta, adjust_chunks={0: 1})
+    if size > 1:  # With the Januaries side by side, a partial sum holds a month or two and not all twelve.
+        tallies = tallies.blocks[np.argsort(groups[np.cumsum(label.chunks[0]) - 1], kind="stable").tolist()]
+    total = da.reduction(tallies, _summed, _summed, axis=0, dtype=object, split_every=4, concatenate=False, meta=meta)
     return total.map_blocks(
         partial(_stacked, size=size), new_axis=(0, 1), chunks=(2, size, *label.chunks[1:]), meta=np.empty((), np.uint32)
     )
 
 
-def _tally(label: NDArray[Any], groups: NDArray[np.intp]) -> _Tally:
+def _tally(label: NDArray[Any], groups: NDArray[np.intp], dtype: Any) -> _Tally:
     tally: _Tally = {}
     for date, group in zip(label, groups.tolist(), strict=True):
         if group not in tally:
-            tally[group] = np.zeros((2, *date.shape), np.uint32)
+            tally[group] = np.zeros((2, *date.shape), dtype)
         tally[group][0] += is_edge(date)
         tally[group][1] += is_evaluated(date)
     return tally
@@ -102,4 +105,4 @@ def _summed(tallies: _Tally | list[_Tally], **_: Any) -> _Tally:
 
 
 def _stacked(tally: _Tally, size: int) -> NDArray[np.uint32]:
-    return np.stack([tally[group] for group in range(size)], axis=1)
+    return np.stack([tally[group] for group in range(size)], axis=1, dtype=np.uint32)

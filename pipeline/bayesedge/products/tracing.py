@@ -8,6 +8,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from shapely.affinity import translate
 
 from bayesedge.execution import Progress
 from bayesedge.products.frames import Columns, as_frame
@@ -89,36 +90,37 @@ def _clipped(lines: NDArray[Any], area: shapely.Geometry) -> tuple[NDArray[Any],
 
 def _area(within: Any, crs: Any) -> shapely.Geometry:
     """The area to keep within, in the output's CRS."""
-    if isinstance(within, str | os.PathLike):
-        within = _read(within)
-    if isinstance(within, gpd.GeoDataFrame | gpd.GeoSeries):
-        shapes = within.geometry.dropna()
-        if shapes.crs is not None and shapes.crs != crs and not shapes.is_empty.all():
-            if crs is None:
-                raise SettingsError(f"within is in {shapes.crs.name}, but the scene has no CRS to bring it to.")
-            west, south, east, north = shapes.total_bounds
-            shapes = shapes.segmentize(max(east - west, north - south) / _PIECES or 1).to_crs(crs)
-    elif isinstance(within, shapely.Geometry):
-        shapes = gpd.GeoSeries([within])
-    else:
-        shapes = gpd.GeoSeries([_box(within)])
-    if (
-        shapes.crs is None
-        and crs is not None
-        and crs.is_projected
-        and (np.abs(shapes.total_bounds) <= [360, 90] * 2).all()
-    ):
-        raise SettingsError(
-            f"within looks like degrees, but the output is in {crs.name}. Set crs to EPSG:4326, or give a vector file."
-        )
+    shapes = _shapes(within, crs)
     if not np.isfinite(shapes.get_coordinates().to_numpy()).all():
         raise SettingsError("within reaches places that the output's CRS does not. Give a smaller area.")
     shapes = shapes.make_valid(method="structure", keep_collapsed=False)
     area = shapely.union_all(shapes[shapely.area(shapes.to_numpy()) > 0].to_numpy())
     if area.is_empty:
         raise SettingsError("within holds no polygon. Buffer points or lines to give them an area.")
+    if crs is not None and crs.is_geographic:  # The scene's longitudes may run from 0 to 360, and the area's not.
+        area = shapely.union_all([area, translate(area, 360), translate(area, -360)])
     shapely.prepare(area)
     return area
+
+
+def _shapes(within: Any, crs: Any) -> gpd.GeoSeries:
+    if isinstance(within, str | os.PathLike):
+        within = _read(within)
+    if not isinstance(within, gpd.GeoDataFrame | gpd.GeoSeries):
+        within = gpd.GeoSeries([within if isinstance(within, shapely.Geometry) else _box(within)])
+    shapes = within.geometry.dropna()
+    if shapes.is_empty.all() or shapes.crs == crs:
+        return shapes
+    if crs is None:
+        raise SettingsError(f"within is in {shapes.crs.name}, but the scene has no CRS to bring it to.")
+    west, south, east, north = shapes.total_bounds
+    if shapes.crs is not None:
+        return shapes.segmentize(max(east - west, north - south) / _PIECES or 1).to_crs(crs)
+    if crs.is_projected and max(-west, east) <= 360 and max(-south, north) <= 90:
+        raise SettingsError(
+            f"within looks like degrees, but the output is in {crs.name}. Set crs to EPSG:4326, or give a vector file."
+        )
+    return shapes
 
 
 def _box(bounds: Any) -> shapely.Geometry:

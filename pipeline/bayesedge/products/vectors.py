@@ -44,7 +44,7 @@ def polygons(
     edges: Edges,
     *,
     min_area: float | None = None,
-    min_probability: float | None = None,
+    min_probability: float = 0.3,
     simplify: float = 0.0,
     crs: Any = None,
     progress: Progress | None = None,
@@ -52,22 +52,17 @@ def polygons(
     """Divide the evaluated area into regions, with their `area`, the mean `probability` of their outline, and `date`.
 
     `edges` is a result or the path of one. Two regions stay apart if the mean probability along their border reaches
-    `min_probability`, by default 0.3 for `context` and 0.5 for the other detectors. One smaller than `min_area`, by
-    default 25 pixels, joins a neighbour. `simplify` is roughly the size of the detail to remove from shared borders.
-    `crs` is the output's CRS, by default the scene's.
+    `min_probability`. One smaller than `min_area`, by default 25 pixels, joins a neighbour. `simplify` is roughly the
+    size of the detail to remove from shared borders. `crs` is the output's CRS, by default the scene's.
     """
     require("vector")
     from bayesedge.products.dividing import Divider
 
-    result = opened(edges)
-    if min_probability is None:
-        # A watershed picks out the noise of a small window, which `context` has little of.
-        min_probability = 0.3 if result.attrs.get("detector") == "context" else 0.5
     area = {} if min_area is None else {"min_area": min_area}
     settings = _checked(**area, min_probability=min_probability, simplify=simplify)
     if min_probability > 1:
         raise SettingsError(f"min_probability={min_probability} must be from 0 to 1.")
-    frame = Divider(Maps(result), min_area, min_probability, simplify, crs).frame(progress)
+    frame = Divider(Maps(opened(edges)), min_area, min_probability, simplify, crs).frame(progress)
     frame.attrs["product_settings"] = settings
     return frame
 
