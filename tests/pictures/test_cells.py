@@ -47,8 +47,8 @@ def test_cells_wider_than_a_byte_can_count():
 
 def test_the_scene_is_averaged_in_physical_units_without_its_gaps():
     stored = np.array([[10, 0, 0, 0], [30, 99, 0, 0]], np.uint16)
-    means = mean_values(stored, stored == 99, Storage(scale=0.5, offset=1, nodata=0), 2)
-    np.testing.assert_array_equal(means, [[11, np.nan]])
+    means = mean_values([stored] * 2, [stored == 99, stored == 0], [Storage(0.5, 1, nodata=0), Storage(nodata=99)], 2)
+    np.testing.assert_array_equal(means, [[[11, np.nan]], [[20, np.nan]]])
 
 
 def test_a_busy_map_does_not_become_one_solid_colour():

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import rasterio
 import xarray as xr
 from affine import Affine
 from click.testing import CliRunner
@@ -114,6 +115,21 @@ def test_scenes_of_band_files_control_points_and_bounds_are_found(save, scene, v
     results = [bayesedge.detect(source).isel(part) for source in (files, radar)]
     for each in [*results, bayesedge.detect(scene, bounds=(501_000, 4_999_000, 501_500, 4_999_500))]:
         assert np.corrcoef(grey(each)[:-1, :-1].ravel(), values[50:99, 100:149].ravel())[0, 1] > 0.95
+
+
+def test_overviews_stand_in_for_the_scene_only_where_it_is_reduced(save, values, tmp_path):
+    path = save(tmp_path / "scene.tif", 9000 - values)
+    with rasterio.open(path, "r+") as file:
+        file.build_overviews([2], rasterio.enums.Resampling.average)
+    with rasterio.open(path, "r+") as file:
+        file.write(values, 1)  # The overview is now the scene's negative, which tells the two apart.
+    subject = Subject(bayesedge.detect(path).isel(y=slice(40, 140), x=slice(60, 180)), None, None, None)
+    part = values[40:140, 60:180]
+    assert np.corrcoef(subject.view({}, (999, 999)).grey.ravel(), part.ravel())[0, 1] > 0.97
+    assert (
+        np.corrcoef(subject.view({}, (30, 30)).grey.ravel(), part.reshape(25, 4, 30, 4).mean((1, 3)).ravel())[0, 1]
+        < -0.97
+    )
 
 
 def test_another_scene_may_be_coarser_but_must_cover_the_edges(edges, save, values, tmp_path):

@@ -32,5 +32,5 @@ def command(edges: str, target: str, scene: str | None, select: tuple[str, ...],
     if malformed := [choice for choice in select if "=" not in choice]:
         raise SettingsError(f"--select {malformed[0]} must have the form DIM=VALUE.")
     preload()
-    chosen = dict(map(str.strip, choice.split("=", 1)) for choice in select)
+    chosen = {dim.strip(): value.strip() for dim, _, value in (choice.partition("=") for choice in select)}
     bayesedge.preview(edges, target, scene=False if scene == "none" else scene, select=chosen, **picture)

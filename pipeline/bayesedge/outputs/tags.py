@@ -1,6 +1,7 @@
 """The tags that place and describe a GeoTIFF. GDAL writes them into a one-pixel file, from which they are lifted."""
 
 import json
+from collections.abc import Hashable, Mapping
 from io import BytesIO
 from math import prod
 from typing import Any
@@ -69,7 +70,7 @@ def _fill(parent: Element, tags: tuple[str, ...], values: tuple[object, ...]) ->
 
 def _template(rasters: Rasters, layers: list[Layer]) -> bytes:
     grid, dates = rasters.grid, prod(rasters.shape[:-2])
-    place = {"gcps": list(grid.gcps)} if grid.gcps else {"transform": grid.transform}
+    place: dict[str, Any] = {"gcps": list(grid.gcps)} if grid.gcps else {"transform": grid.transform}
     profile = {"width": 1, "height": 1, "count": dates * len(layers), "dtype": layers[0].dtype.name, **place}
     profile |= {"driver": "GTiff", "nodata": layers[0].nodata, "rpcs": grid.rpcs, "endianness": "little"}
     profile |= {"crs": grid.crs or (rasterio.CRS() if grid.gcps else None), "photometric": "minisblack"}
@@ -91,13 +92,16 @@ def _template(rasters: Rasters, layers: list[Layer]) -> bytes:
         return bytes(memory.read())
 
 
+def texts_along(coords: Mapping[Hashable, Any], dim: Hashable, size: int) -> list[str]:
+    """What to call each place along a dimension, such as its date."""
+    values: Any = np.asarray(coords[dim]) if dim in coords else np.arange(size)
+    return [str(text) for text in (np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values)]
+
+
 def _dates(rasters: Rasters, coords: dict[Any, xr.Variable]) -> list[str]:
     """For each date in turn, the end of its bands' descriptions."""
-    names = []
-    for dim, size in zip(rasters.dims[:-2], rasters.shape, strict=False):
-        values = coords[dim].to_numpy() if dim in coords else np.arange(size)
-        texts = np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values
-        names.append([f" {dim}={text}" for text in texts])
+    sizes = zip(rasters.dims[:-2], rasters.shape, strict=False)
+    names = [[f" {dim}={text}" for text in texts_along(coords, dim, size)] for dim, size in sizes]
     return [
         "".join(each[index] for each, index in zip(names, date, strict=True)) for date in np.ndindex(rasters.shape[:-2])
     ]

@@ -1,8 +1,9 @@
 """Reduces rasters of any size to square cells, one for each dot of a picture, a chunk at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from math import ceil
 from typing import Any
 
@@ -15,7 +16,7 @@ from bayesedge_core import labels
 from bayesedge_core.blocks import Storage, convert
 
 Plane = NDArray[np.float32]
-Measure = Callable[..., Sequence[NDArray[Any]]]
+Measure = Callable[..., Iterable[NDArray[Any]]]
 
 DIRECTIONS = {
     "horizontal": (labels.HORIZONTAL,),
@@ -53,10 +54,10 @@ class Cells:
         return float(self.counts.sum() / max(self.evaluated.sum() * self.side**2, 1))
 
 
-def mean_values(stored: Array, missing: Array | None, storage: Storage, side: int = 1) -> Plane:
-    """The mean physical value in each cell of one band, or NaN where it has no data."""
-    count, total = _summed(partial(_value_measures, storage), [stored] if missing is None else [stored, missing], side)
-    return _mean(total, count)
+def mean_values(stored: Sequence[Array], missing: Sequence[Array], storage: Sequence[Storage], side: int = 1) -> Plane:
+    """(layer, row, column): the mean physical value in each cell, or NaN. `missing` is empty if nothing is masked."""
+    sums = _summed(partial(_value_measures, storage), [*stored, *missing], side)
+    return _mean(sums[1::2], sums[::2])
 
 
 def _edge_measures(label: NDArray[Any], probability: NDArray[Any]) -> list[NDArray[Any]]:
@@ -65,12 +66,14 @@ def _edge_measures(label: NDArray[Any], probability: NDArray[Any]) -> list[NDArr
     return [*runs, label <= labels.UNDIRECTED, np.fmax(probability, 0)]
 
 
-def _value_measures(storage: Storage, stored: NDArray[Any], missing: NDArray[Any] | None = None) -> list[NDArray[Any]]:
-    values = np.empty(stored.shape, np.float32)
-    convert(stored, storage, values)
-    present = np.isfinite(values) if missing is None else np.isfinite(values) & ~missing
-    np.copyto(values, 0, where=~present)
-    return [present, values]
+def _value_measures(storage: Sequence[Storage], *blocks: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """For each layer in turn, where it is present and its values there."""
+    for each, stored, missing in zip_longest(storage, blocks[: len(storage)], blocks[len(storage) :]):
+        values = np.empty(stored.shape, np.float32)
+        convert(stored, each, values)
+        present = np.isfinite(values) if missing is None else np.isfinite(values) & ~missing
+        np.copyto(values, 0, where=~present)
+        yield from (present, values)
 
 
 def _mean(total: Plane, count: Plane) -> Plane:
@@ -86,7 +89,7 @@ def _summed(measure: Measure, arrays: Sequence[Array], side: int) -> Plane:
 
     # Named at random, since hashing an array takes longer than reducing it.
     lazy = [da.from_array(each, _CHUNK // 2, name=False) if isinstance(each, np.ndarray) else each for each in arrays]
-    planes = len(measure(*(np.zeros((1, 1), array.dtype) for array in arrays)))
+    planes = len(work((0, 0), *(np.zeros((1, 1), array.dtype) for array in arrays))[1])
     sums = np.zeros((planes, *(ceil(size / side) for size in arrays[0].shape)), np.float32)
 
     def add(result: tuple[tuple[int, int], Plane]) -> None:

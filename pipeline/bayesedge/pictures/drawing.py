@@ -84,7 +84,7 @@ def frame(ax: Axes, view: View, height: int, width: int) -> None:
 
 def _draw(ax: Axes, view: View, image: Any, **style: Any) -> AxesImage:
     drawn = _show(ax, view, image, view.offset, **style)
-    zoom = max(int(min(ax.bbox.size[::-1] / view.grey.shape)), 1)
+    zoom = max(int(min(ax.bbox.height / len(view.grey), ax.bbox.width / view.grey.shape[1])), 1)
     _show(ax, view, painting.gap_colours(view.cells, zoom), view.offset, zorder=drawn.get_zorder())
     frame(ax, view, view.rows.size, view.cols.size)
     return drawn
@@ -93,5 +93,5 @@ def _draw(ax: Axes, view: View, image: Any, **style: Any) -> AxesImage:
 def _show(ax: Axes, view: View, image: Any, offset: float, **style: Any) -> AxesImage:
     height, width = (size * view.cells.side + offset for size in view.grey.shape)
     extent = (view.cols.at(offset), view.cols.at(width), view.rows.at(height), view.rows.at(offset))
-    defaults = {"interpolation": "antialiased", "aspect": abs(view.cols.step / view.rows.step)}
+    defaults: dict[str, Any] = {"interpolation": "antialiased", "aspect": abs(view.cols.step / view.rows.step)}
     return ax.imshow(image, extent=extent, origin="upper", **defaults | style)

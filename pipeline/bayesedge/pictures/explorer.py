@@ -13,11 +13,12 @@ from PIL import Image
 from bayesedge.detectors import has_prior_raster, make_detector
 from bayesedge.model import Model
 from bayesedge.outputs.staging import staged
+from bayesedge.outputs.tags import texts_along
 from bayesedge.outputs.targets import Target
 from bayesedge.pictures import painting, panels
 from bayesedge.pictures.subject import listed
 from bayesedge.pictures.trial import DETECTORS, Place, Trial
-from bayesedge.pictures.view import View, texts_along
+from bayesedge.pictures.view import View
 from bayesedge.redaction import redact
 from bayesedge.settings import Settings
 from bayesedge_core.errors import BayesedgeError

@@ -86,7 +86,7 @@ class Page:
         entries = legend_entries(views)
         options = LEGEND_STYLE | {"fontsize": 9, "handletextpad": 0.4, "columnspacing": 1.4, "borderaxespad": 0}
         self._figure.legend(handles=entries, ncols=len(entries), loc=(left, 12 / height), **options)
-        canvas = FigureCanvasAgg(self._figure)
+        canvas: Any = FigureCanvasAgg(self._figure)
         with ignoring(UserWarning):  # of each letter that the font lacks, and draws as a box
             canvas.draw()
         page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

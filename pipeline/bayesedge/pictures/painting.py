@@ -28,12 +28,13 @@ def shown_layers(count: int) -> list[int]:
 
 def backdrop(bands: Sequence[Plane], cells: Cells) -> Plane:
     """The scene in greys from 0 to 1. Only what was evaluated sets the stretch, so a collar of zeros does not."""
-    total, count = np.zeros((2, *cells.evaluated.shape), np.float32)
+    total, count = np.zeros_like(cells.evaluated), np.zeros_like(cells.evaluated)
     for band in bands:
         stretched = _stretched(band, cells.evaluated == 1)
         total += np.nan_to_num(stretched)
         count += np.isfinite(stretched)
-    grey: Plane = np.where(count > 0, _GREYS[0] + (_GREYS[1] - _GREYS[0]) * total / np.fmax(count, 1), _PLAIN)
+    grey = np.full_like(total, _PLAIN)
+    np.copyto(grey, _GREYS[0] + (_GREYS[1] - _GREYS[0]) * total / np.fmax(count, 1), where=count > 0)
     grey[cells.evaluated == 0] = rgb(STRIPES[0])[0] / 255
     return grey
 

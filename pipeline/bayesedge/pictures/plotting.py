@@ -88,7 +88,7 @@ def plot(
                 each.label_outer()
     figure = axes[0, 0].figure
     if add_colorbar and "probability" in layers:
-        options = drawing.colour_bar_options(views[0], images[-1].norm)
+        options = drawing.colour_bar_options(views[0], style["norm"])
         figure.colorbar(images[-1], ax=list(axes[:, -1]), shrink=0.8, **options)
     if add_legend and "label" in layers:
         entries = drawing.legend_entries(views)

@@ -3,12 +3,15 @@
 import json
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from rasterio.windows import Window
 
 from bayesedge.grid import Grid
 from bayesedge.pictures.cells import Plane, mean_values
@@ -16,6 +19,9 @@ from bayesedge.pictures.painting import shown_layers
 from bayesedge.settings import resolve
 from bayesedge.settings.source import NONE, SourceSettings
 from bayesedge.sources import as_scene, open_scene
+from bayesedge.sources.files import FileRaster
+from bayesedge.sources.offer import Layer
+from bayesedge.sources.reading import band_layers
 from bayesedge_core.errors import BayesedgeError, SettingsError
 
 logger = logging.getLogger(__name__)
@@ -27,62 +33,88 @@ _READING = frozenset(SourceSettings.model_fields) - {"mask", "mask_buffer", "bou
 class Scenery:
     values: xr.DataArray
     """The scene as `open_scene` gives it, with one pixel for each of the result's."""
-    files: tuple[str, ...]
+    layers: Mapping[str, Layer]
+    """Where each band is read from."""
     is_given: bool
 
     @classmethod
     def of(cls, edges: xr.Dataset, scene: Any) -> "Scenery | None":
         """The scene that is given, or else the one that the result names, if it is still there. False asks for none."""
         recorded = json.loads(edges.attrs.get("settings", "{}"))
-        reading = {name: value for name, value in recorded.items() if name in _READING}
-        if scene is False:
+        reading = {name: value for name, value in recorded.items() if name in _READING} | {"mask": NONE}
+        if scene is False or (scene is None and not edges.attrs.get("source")):
             return None
-        if scene is not None:
+        if scene is None:
             try:
-                opened = open_scene(scene, reading, mask=NONE)
-            except SettingsError:  # It need not have the bands that were detected.
-                opened = open_scene(scene, mask=NONE)
-            return cls(_on_grid(opened, edges.label), opened.attrs.get("source_files", ()), is_given=True)
-        source = edges.attrs.get("source", "")
-        # The source of a scene made of band files lists them all.
-        files = json.loads(edges.attrs.get("source_files", "[]"))
-        lists = (files[:count] for count in range(2, len(files) + 1))
-        parts = next((some for some in lists if ", ".join(some) == source), [source])
-        try:
-            # A file from elsewhere must not decide which servers we call, so only local scenes are looked for.
-            if not all(map(os.path.exists, parts)):
-                raise SettingsError(f"{source} is not on this machine.")
-            opened = open_scene(parts if len(parts) > 1 else source, reading, mask=NONE)
-            return cls(_on_grid(opened, edges.label), opened.attrs.get("source_files", ()), is_given=False)
-        except BayesedgeError as error:
-            if source:
+                return cls._opened(_named_scene(edges), reading, edges, is_given=False)
+            except BayesedgeError as error:
                 _warn_of_absence(error)
-            return None
+                return None
+        try:
+            return cls._opened(scene, reading, edges, is_given=True)
+        except SettingsError:  # It need not have the bands that were detected.
+            return cls._opened(scene, {"mask": NONE}, edges, is_given=True)
+
+    @classmethod
+    def _opened(cls, source: Any, reading: dict[str, Any], edges: xr.Dataset, *, is_given: bool) -> "Scenery":
+        layers = {layer.name: layer for layer in band_layers(source, resolve(reading))}
+        return cls(_on_grid(open_scene(source, reading), edges.label), layers, is_given)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(self.values.attrs.get("source_files", ()))
 
     def beneath(self, edges: xr.Dataset, side: int) -> list[Plane]:
         """A few of the layers that one map was made from, in cells of `side` pixels."""
-        values = self.values
-        for dim in values.dims[:-2]:
-            if dim in edges.coords and (same := np.flatnonzero(values[dim].to_numpy() == edges[dim].to_numpy())).size:
-                values = values.isel({dim: same[:1]})
-        scene = as_scene(values, resolve(bands="all"))
-        missing = None if scene.missing is None else np.broadcast_to(scene.missing, scene.values.shape)
-        fitted = fitted_bands(edges)
-        layers = list(np.ndindex(scene.values.shape[:-2]))
-        planes = []
         try:
-            for index in shown_layers(len(layers)):
-                layer = layers[index]
-                band = scene.bands[layer[-1]]
-                storage = replace(band.storage, radiometry=fitted.get(band.name, {}).get("radiometry", "additive"))
-                planes.append(
-                    mean_values(scene.values[layer], missing if missing is None else missing[layer], storage, side)
-                )
+            return list(self._means(edges, side))
         except BayesedgeError as error:
             if self.is_given:
                 raise
             _warn_of_absence(error)
-        return planes
+            return []
+
+    def _means(self, edges: xr.Dataset, side: int) -> Plane:
+        values = self.values
+        for dim in values.dims[:-2]:
+            if dim in edges.coords and (same := np.flatnonzero(values[dim].to_numpy() == edges[dim].to_numpy())).size:
+                values = values.isel({dim: same[:1]})
+        scene, fitted = as_scene(values, resolve(bands="all")), fitted_bands(edges)
+        every = list(np.ndindex(scene.values.shape[:-2]))
+        shown = [every[index] for index in shown_layers(len(every))]
+        bands = [scene.bands[layer[-1]] for layer in shown]
+        storage = [replace(b.storage, radiometry=fitted.get(b.name, {}).get("radiometry", "additive")) for b in bands]
+        overviews = [_overview(self.layers.get(band.name), Grid.of(edges.label), side) for band in bands]
+        if all(overview is not None for overview in overviews):
+            return mean_values(overviews, [], storage)
+        missing = (
+            [] if scene.missing is None else [np.broadcast_to(scene.missing, scene.values.shape)[at] for at in shown]
+        )
+        return mean_values([scene.values[at] for at in shown], missing, storage, side)
+
+
+def _named_scene(edges: xr.Dataset) -> str | list[str]:
+    """A file from elsewhere must not decide which servers we call, so only local scenes are looked for."""
+    source: str = edges.attrs["source"]
+    # The source of a scene made of band files lists them all.
+    files = json.loads(edges.attrs.get("source_files", "[]"))
+    lists = (files[:count] for count in range(2, len(files) + 1))
+    parts = next((some for some in lists if ", ".join(some) == source), [source])
+    if not all(map(os.path.exists, parts)):
+        raise SettingsError(f"{source} is not on this machine.")
+    return parts if len(parts) > 1 else source
+
+
+def _overview(layer: Layer | None, grid: Grid, side: int) -> NDArray[Any] | None:
+    """A band's stored values in the grid's cells, from its overviews. A JPEG 2000 tile is slow to decode in full."""
+    if not (layer and isinstance(layer.raster, FileRaster) and layer.raster.grid.transform and grid.transform):
+        return None
+    placing = ~layer.raster.grid.transform @ grid.transform
+    if not placing.is_rectilinear or min(placing.a, placing.e) <= 0:
+        return None
+    window = Window(placing.c, placing.f, placing.a * grid.shape[1], placing.e * grid.shape[0])
+    window = window.intersection(Window(0, 0, *layer.raster.shape[::-1]))
+    return layer.raster.reduced(layer.index or 0, window, (ceil(grid.shape[0] / side), ceil(grid.shape[1] / side)))
 
 
 def fitted_bands(edges: xr.Dataset) -> dict[str, Any]:

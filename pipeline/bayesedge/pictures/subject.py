@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesedge.outputs.tags import texts_along
 from bayesedge.pictures.scenery import Scenery, fitted_bands
-from bayesedge.pictures.view import View, texts_along
+from bayesedge.pictures.view import View
 from bayesedge.products.result import Edges, Maps, opened, sources_of
 from bayesedge.settings import resolve
 from bayesedge.sources.arrays import ArrayRaster

@@ -125,18 +125,13 @@ class Trial:
         return View(cells, backdrop(self._values(crop, model), cells), rows, cols, detector.offset)
 
     def _values(self, crop: _Crop, model: Model) -> list[NDArray[np.float32]]:
-        storage = list(model.storage.values())
-        return [
-            mean_values(
-                crop.stored[layer][crop.inside],
-                None if crop.missing is None else crop.missing[layer][crop.inside],
-                storage[crop.bands[layer]],
-            )
-            for layer in shown_layers(len(crop.stored))
-        ]
+        shown, storage = shown_layers(len(crop.stored)), list(model.storage.values())
+        stored = [crop.stored[layer][crop.inside] for layer in shown]
+        missing = [crop.missing[layer][crop.inside] for layer in shown] if crop.missing else []
+        return list(mean_values(stored, missing, [storage[crop.bands[layer]] for layer in shown]))
 
     def _read_crop(self, place: Place, halo: tuple[int, int]) -> _Crop:
-        import dask
+        from dask.base import compute
 
         scene, corner = self.scene, (place.row, place.col)
         rows, cols = (
@@ -153,7 +148,7 @@ class Trial:
         index = tuple(slice(chosen[dim], chosen[dim] + 1) if dim in chosen else slice(None) for dim in scene.dims[:-2])
         missing = None if missing is None else np.broadcast_to(missing, values.shape)[index]
         prior = None if self._prior is None else self._prior[rows, cols]
-        values, missing, prior = dask.compute(values[index], missing, prior)
+        values, missing, prior = compute(values[index], missing, prior)
         layers = list(np.ndindex(values.shape[:-2]))
         top, left = place.row - rows.start, place.col - cols.start
         return _Crop(

@@ -1,11 +1,8 @@
 """One map of a result, ready to draw: its cells, the scene beneath them and their place on the axes."""
 
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from bayesedge.grid import Grid
@@ -84,9 +81,3 @@ def axes_of(raster: xr.DataArray) -> tuple[Axis, Axis]:
         names = [f"northing [{unit}]", f"easting [{unit}]"]
     place = grid.transform
     return Axis(names[0], place.f, place.e, height, True), Axis(names[1], place.c, place.a, width, True)
-
-
-def texts_along(coords: Mapping[Hashable, Any], dim: Hashable, size: int) -> list[str]:
-    """What to call each place along a dimension, such as its date."""
-    values = np.asarray(coords[dim]) if dim in coords else np.arange(size)
-    return [str(text) for text in (np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.io import DatasetReader
 from rasterio.windows import Window as FileWindow
 
@@ -124,6 +124,17 @@ class FileRaster(Raster):
             return None
         masks = [0] if MaskFlags.per_dataset in flags or self._palette is not None else indexes
         return self._tiled(masks, np.dtype(bool), window, side, mask_flags=flags)
+
+    def reduced(self, index: int, window: FileWindow, shape: tuple[int, int]) -> NDArray[Any] | None:
+        """A window of one band, averaged down to `shape` from the file's overviews. None if none of them is near."""
+
+        def read(file: DatasetReader) -> NDArray[Any] | None:
+            factor = min(window.height / shape[0], window.width / shape[1])
+            if self._palette is not None or not any(each <= factor <= 4 * each for each in file.overviews(index + 1)):
+                return None
+            return np.asarray(file.read(index + 1, window=window, out_shape=shape, resampling=Resampling.average))
+
+        return self._access.with_file(self._location, "", read)
 
     def _tiled(
         self, indexes: Sequence[int], dtype: np.dtype[Any], window: Window, side: int | None, **how: Any

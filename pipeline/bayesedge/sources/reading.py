@@ -67,6 +67,11 @@ def scenes_among(sources: Sequence[str]) -> list[list[str]]:
     return scenes
 
 
+def band_layers(source: Any, settings: Settings) -> list[Layer]:
+    """Where each band of a scene is read from."""
+    return list(_assemble(source, settings, None, None).layers)
+
+
 def aligned(raster: Any, scene: Scene) -> Array:
     """A raster of one band on the scene's grid: float32 in physical units, with NaN for its gaps."""
     layer = _only_band(raster, resolve(), Access.current())
