@@ -26,7 +26,9 @@ def default_delta(band: BandModel, tiles: Tiles | None, evidence: Evidence, grai
     """Chosen on the band's own pixels, however they are repeated."""
     h, v, d = posterior.contrasts(replace(band, spacing=1))
     gain = max(h.gain, v.gain)
-    noise = posterior.variances(band.noise_variance, band.noise_rho)
+    slope = tiles.typical_squared_slope / 2 if tiles and not grain.finest_step else 0.0
+    in_h, in_v, in_d = posterior.variances(band.noise_variance, band.noise_rho)
+    noise = (in_h + slope, in_v + slope, in_d)  # A slope that runs through most of the scene is no edge either.
     shrunk = [each.gain**2 * variance for each, variance in zip((h, v, d), noise, strict=True)]
     noise_spread = sqrt(max(shrunk[0], shrunk[1], 4 / 9 * sum(shrunk)))
     if tiles is None:

@@ -51,8 +51,19 @@ class Tiles:
     @property
     def typical_rise(self) -> float:
         """The median tile's growth a pixel, from lag 4 to lag 8, of the variograms across and down together."""
-        middle, far = (self.sums[1:, :2] / self.counts[1:, :2]).sum(axis=1)[:, self.live]
-        return median(np.nan_to_num(far - middle)) / 4
+        return median(self._rises[1]) / 4
+
+    @property
+    def typical_squared_slope(self) -> float:
+        """Of the median tile. A slope bends the variogram upwards, by half its square times that of the lag."""
+        near, far = self._rises
+        return max(median(far - 4 / 3 * near) / 14, 0.0)
+
+    @cached_property
+    def _rises(self) -> NDArray[np.float64]:
+        variograms = (self.sums[:, :2] / self.counts[:, :2]).sum(axis=1)[:, self.live]
+        rises = variograms[1:] - variograms[:-1]
+        return np.where(np.isnan(rises), 0, rises)
 
     @cached_property
     def _glance(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:

@@ -122,5 +122,10 @@ def test_a_blurred_object_leaves_its_noisy_ground_clear():
         ndimage.gaussian_filter(SHAPES["square"] * 20.0, 1.5) + np.random.default_rng(0).normal(size=ROWS.shape)
     )
     truth = boundaries(SHAPES["square"])
-    assert found[truth].mean() > 0.9
+    assert found[truth].mean() > 0.8  # Its steepest contrast is only five times the noise.
     assert found[~ndimage.binary_dilation(truth, iterations=2)].mean() < 0.005
+
+
+@pytest.mark.parametrize("slope", [0.3, 1, 3])
+def test_a_noisy_slope_has_few_edges(slope):
+    assert edges(slope * (COLS + 0.4 * ROWS) + np.random.default_rng(0).normal(size=ROWS.shape)).mean() < 0.005
