@@ -12,3 +12,4 @@ radiometry: amplitude
 noise_floor: 0.23
 
 scenery: radar  # For the context detector: shores, and steps that are nearly as strong.
+boundary_odds: 0.5  # Chosen on labelled floods, where it makes the probability truer at almost no cost in F.

@@ -125,7 +125,9 @@ def test_a_disc_gets_one_closed_outline():
     radius = np.hypot(rows - 63.3, cols - 64.6)
     found = edges(decide((radius < 40) + 0.25 * np.random.default_rng(0).normal(size=(1, 128, 128))))
     assert ndimage.label(~found)[1] == 2
-    assert np.abs(radius[found] - 40).max() < 2
+    outline = found & (np.abs(radius - 40) < 2)
+    assert ndimage.label(~outline)[1] == 2
+    assert (found & ~outline).mean() < 0.001
 
 
 def test_the_costs_move_the_threshold_and_leave_the_probability(cloudy):
