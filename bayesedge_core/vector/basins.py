@@ -83,7 +83,7 @@ def _distance(edge: NDArray[np.bool_], offset: float) -> NDArray[np.float32]:
         for start in range(2 * _REACH + 1):
             np.minimum(nearest, squared[start : start + size] + round(2 * (start - _REACH + offset)) ** 2, out=nearest)
         squared = nearest.T
-    distance: NDArray[np.float32] = np.sqrt(squared, dtype=np.float32) / 2
+    distance: NDArray[Any] = np.sqrt(squared, dtype=np.float32) / 2
     return distance
 
 
@@ -92,7 +92,7 @@ def _blurred(level: NDArray[np.uint8], offset: float) -> NDArray[np.float32]:
     # An odd number of averagings moves the picture by half a pixel, which undoes the detector's offset.
     passes = _BLURS + round(2 * offset)
     kept = slice(_REACH - (passes + 1) // 2, passes // 2 - _REACH)
-    total: NDArray[Any] = level[kept, kept].astype(np.float32)
+    total = level[kept, kept].astype(np.float32)
     for _ in range(passes):
         total = total[1:] + total[:-1]
         total = total[:, 1:] + total[:, :-1]
