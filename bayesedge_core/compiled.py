@@ -31,5 +31,5 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return single(single, single, single), lambda _, builder, __, operands: builder.fma(*operands)
 
 
-fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
+fma = cast(Callable[[Any, Any, Any], Any], intrinsic(_fma))
 """`a * b + c` in float32, rounded once on every processor. For kernels only."""
