@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import subprocess
 import sys
 from functools import partial
 
@@ -13,7 +14,17 @@ import bayesedge
 from bayesedge import SettingsError, execution
 from bayesedge.cli import cli
 from tests.jobs import trials
-from tests.jobs.rig import Cluster, archive, assert_same_pixels, contents, file_server, job_file, statuses, until
+from tests.jobs.rig import (
+    Cluster,
+    archive,
+    assert_same_pixels,
+    contents,
+    file_server,
+    job_file,
+    started,
+    statuses,
+    until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +118,19 @@ def test_write_may_be_called_inside_tasks_that_fill_the_cluster(cluster, tmp_pat
 
 def test_workers_may_die_be_replaced_and_join_late(cluster, tmp_path):
     trials.lost_workers(cluster, tmp_path, side=1536, chunks=128)
+
+
+def test_a_job_that_loses_its_scheduler_ends_and_cleans_up(tmp_path):
+    archive(tmp_path / "archive", 8, (512, 512))
+    with Cluster(tmp_path) as doomed:
+        doomed.add()
+        job = job_file(tmp_path, scheduler=doomed.address, chunks=64)
+        with started("bayesedge", "run", job, stderr=subprocess.PIPE, text=True) as process:
+            until(lambda: list(tmp_path.glob("edges/.*/new")))
+            doomed.client.close()
+            doomed.scheduler.kill()
+            assert "The Dask scheduler was lost" in process.communicate(timeout=120)[1]
+    assert contents(tmp_path / "edges") == {}
 
 
 def test_a_cluster_that_we_start_listens_on_loopback_only(monkeypatch):

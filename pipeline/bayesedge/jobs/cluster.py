@@ -13,7 +13,7 @@ import dask.threaded
 
 from bayesedge import execution
 from bayesedge.sources.tiles import preferred_side
-from bayesedge_core.errors import SettingsError
+from bayesedge_core.errors import SceneError, SettingsError
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +41,15 @@ def computing(client: Any, choice: str | None) -> Iterator[Any]:
         yield client
 
 
-def scenes_in_flight(client: Any) -> int:
+def scenes_in_flight(client: Any, given: int | None) -> int:
     """Enough that the threads have work while some scenes are opened, fitted or put together."""
     if client is None:
-        return min(execution.threads() // 2 + 1, 4)
-    return min(sum(client.nthreads().values()) + 2, _MOST_IN_FLIGHT)
+        return given or min(execution.threads() // 2 + 1, 4)
+    try:
+        threads: int = sum(client.nthreads().values())
+    except Exception as error:  # Which error depends on how far the client has got with closing.
+        raise SceneError(f"The Dask scheduler was lost ({error}). Run the job again to go on.") from None
+    return given or min(threads + 2, _MOST_IN_FLIGHT)
 
 
 def check_visible(client: Any, paths: Iterable[str]) -> None:

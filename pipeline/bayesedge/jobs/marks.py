@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import struct
 from collections.abc import Callable, Mapping
@@ -20,6 +21,9 @@ _COG_START = b"GDAL_STRUCTURAL_METADATA_SIZE"
 _COG = re.compile(rb"II(\*\0.{4}|\+\0.{12})" + _COG_START, re.DOTALL)
 _DESCRIBING = ("href", "type", "roles", "bands", "eo:bands", "raster:bands", "nodata", "raster:scale", "raster:offset")
 _CALIBRATING = re.compile(r"baseline|offset|platform|constellation")
+
+# Otherwise Python prints a line for every tag that a truncated output has lost.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from threading import Event
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
 from typing import Any
 
 from bayesedge.execution import Progress
@@ -20,7 +21,6 @@ from bayesedge.jobs.job import EDGES, ITEM, Job
 from bayesedge.jobs.making import Maker
 from bayesedge.jobs.plan import Planned, Shard, plan
 from bayesedge.jobs.report import Outcome, Report, outcome
-from bayesedge.jobs.schema import MAX_IN_FLIGHT
 from bayesedge.outputs.staging import BusyError, clear_abandoned
 from bayesedge.outputs.targets import Target
 from bayesedge.sources.access import Access, Sign
@@ -70,7 +70,7 @@ def run(
         ) as client:
             if not dry_run:
                 _make_ready(loaded, scenes, maker, client)
-            flight.fly(lambda: loaded.file.in_flight or cluster.scenes_in_flight(client))
+            flight.fly(lambda: cluster.scenes_in_flight(client, loaded.file.in_flight))
     finally:
         result = flight.report()
         if saved and flight.has_started:
@@ -110,6 +110,8 @@ class _Flight:
     def __init__(self, scenes: list[Planned], maker: Maker, progress: Progress | None, *, is_dry: bool) -> None:
         self._scenes, self._maker, self._progress, self._is_dry = scenes, maker, progress, is_dry
         self._outcomes: dict[int, Outcome] = {}
+        self._orders: SimpleQueue[tuple[int, bool] | None] = SimpleQueue()
+        self._returns: SimpleQueue[int] = SimpleQueue()
         self._stopping = Event()
         self.has_started = False
 
@@ -121,36 +123,53 @@ class _Flight:
         self.has_started = True
         # A scene that another run holds goes to the back, and only there is it waited for.
         waiting = deque((index, False) for index in range(len(self._scenes)))
-        running: dict[Future[bool], int] = {}
-        threads, width, resized = ThreadPoolExecutor(MAX_IN_FLIGHT), limit(), time.monotonic()
+        crew: list[Thread] = []
+        running, width, resized = 0, limit(), time.monotonic()
         try:
             while waiting or running:
                 if time.monotonic() - resized > _RESIZE_SECONDS:
                     width, resized = limit(), time.monotonic()
-                while waiting and len(running) < width:
-                    index, is_patient = waiting.popleft()
-                    running[threads.submit(copy_context().run, self._settle, index, is_patient)] = index
-                for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
-                    index = running.pop(future)
-                    if not future.result():
+                while waiting and running < width:
+                    self._orders.put(waiting.popleft())
+                    running += 1
+                while len(crew) < running:
+                    # Daemons, since a call to a scheduler that has gone may never return, and Python would not exit.
+                    crew.append(Thread(target=copy_context().run, args=(self._work,), daemon=True))
+                    crew[-1].start()
+                with suppress(Empty):
+                    index = self._returns.get(timeout=_TICK_SECONDS)
+                    running -= 1
+                    if index not in self._outcomes:
                         waiting.append((index, True))
                 if self._progress:
                     self._progress(len(self._outcomes), len(self._scenes))
         finally:
-            self._stopping.set()
-            wait(running, _GRACE_SECONDS)  # A scene that hangs in a read cleans up when the read returns.
-            threads.shutdown(wait=not running, cancel_futures=True)
+            self._dismiss(crew)
 
-    def _settle(self, index: int, is_patient: bool) -> bool:
-        """False if another run holds the scene."""
+    def _dismiss(self, crew: list[Thread]) -> None:
+        """A scene that hangs in a read is left to clean up when the read returns."""
+        self._stopping.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for _ in crew:
+            self._orders.put(None)
+        for thread in filter(Thread.is_alive, crew):
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _work(self) -> None:
+        for index, is_patient in iter(self._orders.get, None):
+            with suppress(BusyError):
+                self._settle(index, is_patient)
+            self._returns.put(index)
+
+    def _settle(self, index: int, is_patient: bool) -> None:
         scene, start = self._scenes[index], time.perf_counter()
         try:
             status, error = self._attempt(scene, is_patient), scene.source.error
         except BusyError:
-            return False
-        except Exception as failure:
+            raise
+        except BaseException as failure:  # Dask cancels with errors that are no Exception.
             if self._stopping.is_set():
-                return True
+                return
             logger.debug("The error came from here:", exc_info=True)
             is_explained = isinstance(failure, BayesedgeError | OSError)
             status, error = "failed", str(failure) if is_explained else f"{type(failure).__name__}: {failure}"
@@ -160,7 +179,6 @@ class _Flight:
         else:
             level = logging.INFO if status == "done" else logging.DEBUG
             logger.log(level, "%s %s -> %s in %.1f s", status, result["source"], result["output"], result["seconds"])
-        return True
 
     def _attempt(self, scene: Planned, is_patient: bool) -> reports.Status:
         if scene.source.error:

@@ -4,6 +4,7 @@ An output is made in a hidden folder beside its target, under an OS lock, and th
 from the target's, so the next run finds whatever a killed one left and clears it away.
 """
 
+import atexit
 import errno
 import fcntl
 import hashlib
@@ -78,12 +79,16 @@ def clear_abandoned(parent: Path) -> None:
                     pass
 
 
+@atexit.register
 def abandon() -> None:
     """Clean up for every thread, in a process that is about to exit without waiting for them."""
     for folder, (_, target) in list(_held.items()):
         if _held.pop(folder, None):
             _clear(target, folder)
             _remove(folder)
+
+
+os.register_at_fork(after_in_child=_held.clear)
 
 
 def _remove(folder: Path) -> None:
