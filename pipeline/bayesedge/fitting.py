@@ -24,7 +24,6 @@ _MOSAIC_WINDOWS = 64
 _LINEAR_RADAR = ("amplitude", "power")
 _FAR_OUTSIDE = 10  # in widths of the physical range
 _FEW_COUNTS = 2
-_LEAST_DECIBELS = -300  # Anything lower is fill.
 
 
 def given_settings(settings: Settings) -> dict[str, Any]:
@@ -134,6 +133,12 @@ def _median(values: Any) -> float:
     return float(np.median(values)) if len(values) else np.nan
 
 
+def _is_mostly_negative(values: Any) -> bool:
+    """The lowest value is left out, since it may be undeclared fill."""
+    others = values[values > values.min(initial=np.inf)]
+    return _median(others if len(others) else values) < 0
+
+
 class _Survey:
     """A scene's sample, and what only its pixels can tell about the way it is stored."""
 
@@ -177,7 +182,7 @@ class _Survey:
                 self.storage[index] = band.counts
         radiometry = self.storage[0].radiometry
         # Any one band settles it for all: the co-polarised return of a town can be above 0 dB.
-        if radiometry in _LINEAR_RADAR and any(_median(each[each > _LEAST_DECIBELS]) < 0 for each in samples):
+        if radiometry in _LINEAR_RADAR and any(map(_is_mostly_negative, samples)):
             if "radiometry" not in self._settings.shipped:
                 raise SettingsError(
                     f"{self._scene.source or 'The scene'} is mostly negative, which {radiometry} cannot be. "

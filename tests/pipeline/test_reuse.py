@@ -96,6 +96,7 @@ def test_fill_is_not_taken_for_decibels():
     power = fields(dtype=float) / 1e4
     power[:, :80] = -9999
     assert bayesedge.fit(power, "sentinel1").radiometry == "amplitude"
+    assert bayesedge.fit(-fields(dtype=np.int16), "sentinel1").radiometry == "db"
 
 
 @pytest.mark.parametrize(

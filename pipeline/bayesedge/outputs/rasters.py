@@ -84,8 +84,8 @@ class Rasters:
 
     @property
     def sources(self) -> list[str]:
-        holders = [self.dataset, *self.dataset.variables.values()]
-        listed = [each.attrs.get("source_files", ()) for each in holders]
+        attrs = [self.dataset.attrs, *(variable.attrs for variable in self.dataset.variables.values())]
+        listed = [each.get("source_files", ()) for each in attrs]
         files = [file for each in listed for file in (json.loads(each) if isinstance(each, str) else each)]
         return [self.dataset.attrs.get("source", ""), *files]
 
