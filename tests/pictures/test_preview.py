@@ -132,6 +132,11 @@ def test_overviews_stand_in_for_the_scene_only_where_it_is_reduced(save, values,
     )
 
 
+def test_a_slice_without_coordinates_is_not_laid_over_the_wrong_pixels(values):
+    with pytest.raises(bayesedge.SettingsError, match="no coordinates"):
+        grey(bayesedge.detect(values).isel(y=slice(50, 100)), values)
+
+
 def test_another_scene_may_be_coarser_but_must_cover_the_edges(edges, save, values, tmp_path):
     coarse = save(tmp_path / "coarse.tif", 9000 - values[::5, ::5], transform=Affine(50, 0, 500_000, 0, -50, 5_000_000))
     assert np.corrcoef(grey(edges, coarse)[30:-1, :-1].ravel(), values[30:-1, :-1].ravel())[0, 1] < -0.95

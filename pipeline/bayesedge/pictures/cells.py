@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesedge.execution import stream
+from bayesedge.execution import stream, threads
 from bayesedge.scene import Array
 from bayesedge_core import labels
 from bayesedge_core.blocks import Storage, convert
 
 Plane = NDArray[np.float32]
+Sums = list[NDArray[Any]]
 Measure = Callable[..., Iterable[NDArray[Any]]]
 
 DIRECTIONS = {
@@ -26,7 +27,8 @@ DIRECTIONS = {
     "unknown": (labels.UNDIRECTED,),
 }
 """The labels of the edges that run each way, with row 0 at the top."""
-_CHUNK = 2048
+_CHUNK = 1024
+_MOST_THREADS = 4  # Each holds a chunk and its planes, and beyond these the start-up takes most of the time.
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Cells:
     """One map of a result, in cells that are `side` pixels wide."""
 
     side: int
-    counts: Plane
+    counts: NDArray[Any]
     """(direction, row, column): how many of a cell's pixels are edges of each of `DIRECTIONS`."""
     evaluated: Plane
     """The share of a cell's pixels that were evaluated."""
@@ -43,10 +45,11 @@ class Cells:
 
     @classmethod
     def of(cls, label: Array, probability: Array, side: int = 1) -> "Cells":
-        sums = _summed(_edge_measures, [label, probability], side)
-        evaluated, total = sums[-2:]
-        areas = np.outer(*(np.minimum(side, size - np.arange(0, size, side)) for size in label.shape))
-        return cls(side, sums[:-2], (evaluated / areas).astype(np.float32), _mean(total, evaluated))
+        *counts, evaluated, total = _summed(_edge_measures, [label, probability], side)
+        spans = (np.minimum(side, size - np.arange(0, size, side)).astype(np.float32) for size in label.shape)
+        return cls(
+            side, np.stack(counts), np.divide(evaluated, np.outer(*spans), dtype=np.float32), _mean(total, evaluated)
+        )
 
     @property
     def edge_share(self) -> float:
@@ -54,10 +57,12 @@ class Cells:
         return float(self.counts.sum() / max(self.evaluated.sum() * self.side**2, 1))
 
 
-def mean_values(stored: Sequence[Array], missing: Sequence[Array], storage: Sequence[Storage], side: int = 1) -> Plane:
-    """(layer, row, column): the mean physical value in each cell, or NaN. `missing` is empty if nothing is masked."""
+def mean_values(
+    stored: Sequence[Array], missing: Sequence[Array], storage: Sequence[Storage], side: int = 1
+) -> list[Plane]:
+    """Each layer's mean physical value in each cell, or NaN. `missing` is empty if nothing is masked."""
     sums = _summed(partial(_value_measures, storage), [*stored, *missing], side)
-    return _mean(sums[1::2], sums[::2])
+    return list(map(_mean, sums[1::2], sums[::2]))
 
 
 def _edge_measures(label: NDArray[Any], probability: NDArray[Any]) -> list[NDArray[Any]]:
@@ -76,42 +81,51 @@ def _value_measures(storage: Sequence[Storage], *blocks: NDArray[Any]) -> Iterat
         yield from (present, values)
 
 
-def _mean(total: Plane, count: Plane) -> Plane:
-    return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)
+def _mean(total: Plane, count: NDArray[Any]) -> Plane:
+    means = np.full_like(total, np.nan)
+    np.divide(total, count, out=means, where=count > 0)
+    return means
 
 
-def _summed(measure: Measure, arrays: Sequence[Array], side: int) -> Plane:
+def _summed(measure: Measure, arrays: Sequence[Array], side: int) -> Sums:
     """For each plane that `measure` makes of the arrays, its sum over every cell."""
     work = partial(_chunk_sums, measure, side)
     if all(isinstance(array, np.ndarray) for array in arrays) and arrays[0].size <= _CHUNK**2:
         return work((0, 0), *arrays)[1]
     import dask.array as da
+    import dask.config
 
     # Named at random, since hashing an array takes longer than reducing it.
-    lazy = [da.from_array(each, _CHUNK // 2, name=False) if isinstance(each, np.ndarray) else each for each in arrays]
-    planes = len(work((0, 0), *(np.zeros((1, 1), array.dtype) for array in arrays))[1])
-    sums = np.zeros((planes, *(ceil(size / side) for size in arrays[0].shape)), np.float32)
+    lazy = [da.from_array(each, _CHUNK, name=False) if isinstance(each, np.ndarray) else each for each in arrays]
+    samples = work((0, 0), *(np.zeros((1, 1), array.dtype) for array in arrays))[1]
+    sums = [np.zeros([ceil(size / side) for size in arrays[0].shape], sample.dtype) for sample in samples]
 
-    def add(result: tuple[tuple[int, int], Plane]) -> None:
-        (row, col), part = result
-        sums[:, row : row + part.shape[1], col : col + part.shape[2]] += part
+    def add(result: tuple[tuple[int, int], Sums]) -> None:
+        (row, col), parts = result
+        for plane, part in zip(sums, parts, strict=True):
+            plane[row : row + part.shape[0], col : col + part.shape[1]] += part
 
-    stream(work, [array.rechunk(lazy[0].chunks) for array in lazy], add)
+    with dask.config.set(num_workers=min(threads(), _MOST_THREADS)):
+        stream(work, [array.rechunk(lazy[0].chunks) for array in lazy], add)
     return sums
 
 
 def _chunk_sums(
     measure: Measure, side: int, start: tuple[int, int], *blocks: NDArray[Any]
-) -> tuple[tuple[int, int], Plane]:
+) -> tuple[tuple[int, int], Sums]:
     """The first cell that a chunk touches, and its part of the sums from there on."""
     cuts = np.maximum(np.arange(-(start[1] % side), blocks[0].shape[1], side), 0)
-    sums = [np.add.reduceat(_row_sums(plane, side, start[0]), cuts, 1, np.float32) for plane in measure(*blocks)]
-    return (start[0] // side, start[1] // side), np.stack(sums)
+    sums = []
+    for plane in measure(*blocks):
+        summands, dtype = (
+            (plane.view(np.uint8), np.min_scalar_type(side * side)) if plane.dtype == bool else (plane, np.float32)
+        )
+        sums.append(np.add.reduceat(_row_sums(summands, side, start[0], dtype), cuts, 1, dtype))
+    return (start[0] // side, start[1] // side), sums
 
 
-def _row_sums(plane: NDArray[Any], side: int, top: int) -> NDArray[Any]:
+def _row_sums(plane: NDArray[Any], side: int, top: int, dtype: Any) -> NDArray[Any]:
     """Whole cells are summed through a reshape, which is many times quicker than `reduceat` down the rows."""
-    plane, dtype = (plane.view(np.uint8), np.min_scalar_type(side)) if plane.dtype == bool else (plane, plane.dtype)
     first = min(-top % side, len(plane))
     last = len(plane) - (len(plane) - first) % side
     parts = [plane[None, :first], plane[first:last].reshape(-1, side, plane.shape[1]), plane[None, last:]]

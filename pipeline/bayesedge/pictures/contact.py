@@ -53,5 +53,5 @@ def sheet(
             delta = listed([band.delta for band in model.bands.values()])
             page.fill(panel, view, edge_panel(view, zoom), f"Δ = {delta}{mark}: {view.cells.edge_share:.1%} edges")
         name = short_name(trial.scene.source or "the scene")
-        caption = f"{trial.shape[1]} × {trial.shape[0]} pixels at full resolution, with the model of the whole scene"
+        caption = f"{trial.shape[1]} × {trial.shape[0]} pixels at full resolution"
         page.save(path, f"Edges of {name} by Δ", caption, views)

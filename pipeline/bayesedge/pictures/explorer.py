@@ -7,7 +7,6 @@ from math import log10, sqrt
 from typing import Any, get_args
 
 import ipywidgets as widgets
-from matplotlib.colors import Normalize
 from PIL import Image
 
 from bayesedge.detectors import has_prior_raster, make_detector
@@ -142,7 +141,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
 def _png(view: View) -> bytes:
     zoom = max(_DOTS // max(view.grey.shape), 1)
-    edges, probability = panels.edge_panel(view, zoom), panels.probability_panel(view, zoom, Normalize(0, 1))
+    edges, probability = panels.edge_panel(view, zoom), panels.probability_panel(view, zoom)
     both = Image.new("RGB", (2 * edges.width + _GAP, edges.height), "white")
     both.paste(edges)
     both.paste(probability, (edges.width + _GAP, 0))

@@ -43,12 +43,15 @@ def _stretched(band: Plane, counted: NDArray[np.bool_]) -> Plane:
     """Halfway between a linear stretch and an equalised one, so that neither clouds nor sea take all the greys."""
     values = band[counted & np.isfinite(band)]
     ranks = np.linspace(0, 1, 17)
-    levels = np.quantile(values[:: values.size // _SAMPLE + 1], 0.01 + 0.98 * ranks) if values.size else ranks * 0
+    levels: NDArray[Any] = (
+        np.quantile(values[:: values.size // _SAMPLE + 1], 0.01 + 0.98 * ranks) if values.size else ranks * 0
+    )
     if levels[0] == levels[-1]:
         return np.full_like(band, np.nan)
     levels, first = np.unique(levels, return_index=True)
     greys = (ranks[first] / ranks[first[-1]] + (levels - levels[0]) / (levels[-1] - levels[0])) / 2
-    stretched: Plane = np.interp(band, levels, greys).astype(np.float32)
+    # Row by row, since `interp` works in float64.
+    stretched: Plane = np.stack([np.interp(row, levels, greys).astype(np.float32) for row in band])
     return stretched
 
 
@@ -58,11 +61,16 @@ def edge_colours(cells: Cells) -> Image:
     One line across a cell makes it opaque, so thin edges survive any reduction. Where that would fill the picture,
     the scale widens until the busiest cells alone are opaque.
     """
-    count = cells.counts.sum(0)
+    count = cells.counts.sum(0, np.float32)
     busy = np.quantile(count[cells.evaluated > 0], 0.95) if cells.side > 1 and count.any() else 0
-    opacity = np.minimum(count / max(cells.side, busy), 1)
+    opacity = np.minimum(count / float(max(cells.side, busy)), 1)
     palette = np.array([rgb(colour) for colour in COLOURS.values()])
     return np.dstack([palette[cells.counts.argmax(0)], _bytes(opacity)])
+
+
+def probability_colours(cells: Cells, colours: Image, most: float) -> Image:
+    """RGBA: 256 colours for the probabilities from 0 to `most`."""
+    return colours[_bytes(np.fmin(np.fmax(cells.probability / most, 0), 1))]
 
 
 def gap_colours(cells: Cells, zoom: int = 1) -> Image:

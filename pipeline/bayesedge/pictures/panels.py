@@ -3,8 +3,8 @@
 matplotlib resamples images as floats, which takes more time and memory than reading a whole tile does.
 """
 
+import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import Normalize
 from PIL import Image, ImageOps
 
 from bayesedge.pictures import painting
@@ -15,8 +15,9 @@ def edge_panel(view: View, zoom: int) -> Image.Image:
     return _panel(view, painting.edge_colours(view.shown), zoom)
 
 
-def probability_panel(view: View, zoom: int, scale: Normalize) -> Image.Image:
-    return _panel(view, colormaps[painting.PROBABILITY_COLOURS](scale(view.cells.probability), bytes=True), zoom)
+def probability_panel(view: View, zoom: int, most: float = 1.0) -> Image.Image:
+    colours = colormaps[painting.PROBABILITY_COLOURS](np.arange(256), bytes=True)
+    return _panel(view, painting.probability_colours(view.cells, colours, most), zoom)
 
 
 def _panel(view: View, colours: painting.Image, zoom: int) -> Image.Image:

@@ -52,7 +52,7 @@ def preview(
         page, scale = Page(2 * len(views), across, (height * zoom, width * zoom)), drawing.probability_scale(views)
         for index, (place, view) in enumerate(zip(places, views, strict=True)):
             page.fill(2 * index, view, panels.edge_panel(view, zoom), subject.title(place) or "Edges")
-            page.fill(2 * index + 1, view, panels.probability_panel(view, zoom, scale), "Probability")
+            page.fill(2 * index + 1, view, panels.probability_panel(view, zoom, scale.vmax or 1), "Probability")
         page.add_colour_bar(scale, **drawing.colour_bar_options(views[0], scale))
         caption = subject.caption(views[0].cells.side)
         if len(subject.places) > len(places):

@@ -67,14 +67,14 @@ class Scenery:
     def beneath(self, edges: xr.Dataset, side: int) -> list[Plane]:
         """A few of the layers that one map was made from, in cells of `side` pixels."""
         try:
-            return list(self._means(edges, side))
+            return self._means(edges, side)
         except BayesedgeError as error:
             if self.is_given:
                 raise
             _warn_of_absence(error)
             return []
 
-    def _means(self, edges: xr.Dataset, side: int) -> Plane:
+    def _means(self, edges: xr.Dataset, side: int) -> list[Plane]:
         values = self.values
         for dim in values.dims[:-2]:
             if dim in edges.coords and (same := np.flatnonzero(values[dim].to_numpy() == edges[dim].to_numpy())).size:
@@ -135,6 +135,10 @@ def _on_grid(scene: xr.DataArray, label: xr.DataArray) -> xr.DataArray:
         raise SettingsError(f"{name} is in another CRS than the edges, so it cannot lie beneath them.")
     if own.is_upright != wanted.is_upright and own.shape == wanted.shape:
         return scene
+    if own.shape != wanted.shape and not all(dim in label.coords for dim in label.dims[-2:]):
+        raise SettingsError(
+            f"{name} has {own.shape} pixels and the edges {wanted.shape}, with no coordinates to align."
+        )
     indexes = {}
     for dim, size, *centres in zip(
         scene.dims[-2:], own.shape, _centres(scene, own), _centres(label, wanted), strict=True

@@ -128,7 +128,7 @@ class Trial:
         shown, storage = shown_layers(len(crop.stored)), list(model.storage.values())
         stored = [crop.stored[layer][crop.inside] for layer in shown]
         missing = [crop.missing[layer][crop.inside] for layer in shown] if crop.missing else []
-        return list(mean_values(stored, missing, [storage[crop.bands[layer]] for layer in shown]))
+        return mean_values(stored, missing, [storage[crop.bands[layer]] for layer in shown])
 
     def _read_crop(self, place: Place, halo: tuple[int, int]) -> _Crop:
         from dask.base import compute

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from bayesedge.grid import Grid
 from bayesedge.pictures.cells import DIRECTIONS, Cells, Plane
@@ -58,7 +61,7 @@ class View:
     @property
     def is_upside_down(self) -> bool:
         """Whether row 0 is shown at the bottom."""
-        return self.rows.is_map and self.rows.step > 0
+        return self.rows.is_map == (self.rows.step > 0)
 
     @property
     def is_right_to_left(self) -> bool:
@@ -70,8 +73,11 @@ def axes_of(raster: xr.DataArray) -> tuple[Axis, Axis]:
     grid, (height, width) = Grid.of(raster), raster.shape[-2:]
     units = raster[raster.dims[-1]].attrs.get("units")
     if grid.transform is None or not grid.is_upright or (units == "pixel" and not grid.crs):
-        first = [float(raster[dim][0]) - 0.5 if units == "pixel" else 0 for dim in raster.dims[-2:]]
-        return Axis("row", first[0], 1, height), Axis("column", first[1], 1, width)
+        rows, cols = (
+            raster[dim].to_numpy() if units == "pixel" else np.arange(raster.sizes[dim]) + 0.5
+            for dim in raster.dims[-2:]
+        )
+        return _pixel_axis("row", rows), _pixel_axis("column", cols)
     if not grid.crs:
         names = [str(dim) for dim in raster.dims[-2:]]
     elif grid.crs.is_geographic:
@@ -81,3 +87,8 @@ def axes_of(raster: xr.DataArray) -> tuple[Axis, Axis]:
         names = [f"northing [{unit}]", f"easting [{unit}]"]
     place = grid.transform
     return Axis(names[0], place.f, place.e, height, True), Axis(names[1], place.c, place.a, width, True)
+
+
+def _pixel_axis(name: str, centres: NDArray[Any]) -> Axis:
+    step = float(centres[1] - centres[0]) if centres.size > 1 else 1
+    return Axis(name, float(centres[0]) - step / 2, step, centres.size)
