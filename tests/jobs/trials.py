@@ -43,15 +43,19 @@ def kills(folder, suffix, *, count, scenes, side, seed=0):
         versions.append(visible())
     undisturbed = contents(edges)
     shutil.rmtree(edges)
-    moments, landed = random.Random(seed), 0
+    moments, landed, version = random.Random(seed), 0, 0
     while landed < count:
-        # Two runs in turn with each setting, so that kills meet first writes, resumed runs and replacements.
-        with started("bayesedge", "run", job(moments.randrange(2) if landed else 0)) as process:
+        with started("bayesedge", "run", job(version)) as process:
             since = time.time()
             until(lambda: process.poll() is not None or _is_writing(edges, since))  # noqa: B023
-            time.sleep(moments.uniform(0, seconds * 0.8))
+            time.sleep(moments.uniform(0, seconds / 2))
             process.kill()
-            landed += process.wait() == -signal.SIGKILL
+            was_killed = process.wait() == -signal.SIGKILL
+        assert was_killed or process.returncode == 0
+        landed += was_killed
+        seconds *= 1 if was_killed else 0.7
+        # The settings change now and then, so that kills meet first writes, resumed runs and replacements.
+        version ^= not was_killed or moments.random() < 0.5
         for name, content in visible().items():
             assert content in (versions[0][name], versions[1][name]), f"{name} looks finished and is not"
     assert "failed" not in statuses(bayesedge.run(job(1)))
