@@ -21,7 +21,7 @@ from bayesedge_core.errors import SettingsError
 from bayesedge_core.model import BandModel
 
 HALO = 64  # The network reads 54 pixels, features included, and the lines 10 more.
-_TILE = 2048  # Larger tiles spend less on their halos, but the work takes about 50 bytes for each pixel.
+_TILE = 1536  # Larger tiles spend less on halos, but their arrays outgrow what the allocator reuses, which costs more.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ MIDDLE = 128  # the byte that stands for zero, where values have a sign
 LOG_ODDS_STEP = 1 / 16
 LOG_ODDS = (np.arange(256) - MIDDLE) * LOG_ODDS_STEP
 """What each byte of the operator's output stands for."""
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Odd, with its bits well mixed.
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,28 @@ def _add(encoded: Bytes, present: Bytes, total: NDArray[np.int32]) -> None:
 
 
 @kernel
-def _mean(total: NDArray[np.int32], count: NDArray[np.int32], facts: Bytes, out: Bytes) -> None:
-    """Each cell's mean encoding, followed by the conditions that go with its count of pixels."""
+def _mark(words: NDArray[np.uint64], present: Bytes, lowest: NDArray[np.uint64], highest: NDArray[np.uint64]) -> None:
+    """Keep each cell's range of the layers' checksums, whose last byte is the count of pixels present."""
+    for cell in range(len(words)):
+        checksum = np.uint64(0)
+        for word in range(ENCODED // 8):
+            checksum = (checksum ^ words[cell, word]) * _SCRAMBLE
+        if present[cell]:
+            checksum = (checksum & ~np.uint64(255)) | np.uint64(present[cell])
+            lowest[cell], highest[cell] = min(lowest[cell], checksum), max(highest[cell], checksum)
+
+
+@kernel
+def _mean(
+    total: NDArray[np.int32], count: NDArray[np.int32], evidence: NDArray[np.int32], facts: Bytes, out: Bytes
+) -> None:
+    """Each cell's mean encoding, followed by the conditions that go with the number of pixels that are evidence."""
     for cell in range(len(total)):
         share = np.float32(1) / np.float32(max(count[cell], 1))
         for channel in range(ENCODED):
             out[cell, channel] = np.int32(np.float32(total[cell, channel]) * share + np.float32(0.5))
         for channel in range(CONDITIONS):
-            out[cell, ENCODED + channel] = facts[count[cell], channel]
+            out[cell, ENCODED + channel] = facts[evidence[cell], channel]
 
 
 def operate(weights: Weights, layers: Iterable[Plane], shape: tuple[int, ...], scenery: Scenery) -> Bytes:
@@ -93,14 +108,19 @@ def operate(weights: Weights, layers: Iterable[Plane], shape: tuple[int, ...], s
     and that one is near it."""
     rows, cols = (side // CELL for side in shape)
     total, count = np.zeros((rows * cols, ENCODED), np.int32), np.zeros(rows * cols, np.int32)
+    lowest, highest = np.full(rows * cols, ~np.uint64(0)), np.zeros(rows * cols, np.uint64)
     for features in layers:
         present = presence(features).ravel()
         if present.any():
-            _add(_encode(weights, features), present, total)
+            encoded = _encode(weights, features)
+            _add(encoded, present, total)
+            _mark(encoded.view(np.uint64), present, lowest, highest)
             count += present
+    # Layers that are all alike, as in a grey picture saved in colour, are the evidence of one.
+    evidence = np.where(lowest == highest, lowest.astype(np.uint8), count)
     facts = conditions(np.arange(count.max() + 1) / CELL**2, scenery) * (255 / CONDITION_LIMIT)
     pooled = np.empty((rows * cols, ENCODED + CONDITIONS), np.uint8)
-    _mean(total, count, np.rint(facts.T).astype(np.uint8, order="C"), pooled)
+    _mean(total, count, evidence, np.rint(facts.T).astype(np.uint8, order="C"), pooled)
     # Each row of a cell is four bytes, and moves as one word.
     words = _run(weights.judge, pooled.reshape(rows, cols, -1)).view(np.uint32).reshape(rows, cols, 2, CELL)
     return np.ascontiguousarray(words.transpose(2, 0, 3, 1)).view(np.uint8).reshape(2, *shape)

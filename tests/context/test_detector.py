@@ -19,10 +19,10 @@ from bayesedge_core.model import BandModel
 from scripts.yardstick import scenes, score
 
 
-def decide(image, *, cuts=((), ()), spacing=1, halo=64, **given):
+def decide(image, *, cuts=((), ()), spacing=1, spread=None, halo=64, **given):
     """Run the detector on chunks that are cut at the given rows and columns. Every layer is a date of one band."""
     context = Context(layers=("orientation",), **given)
-    model = context.fit(image.astype(float), BandModel(mean=float(np.nanmedian(image)), spacing=spacing))
+    model = context.fit(image.astype(float), BandModel(mean=float(np.nanmedian(image)), spacing=spacing, spread=spread))
     decider = Decider(context, pickle.loads(pickle.dumps(context.table([model]))), (model,), (Storage(),))
     kinds = {"label": np.uint8, "probability": np.float32, "orientation": np.float32}
     whole = {name: np.empty(image.shape[1:], kind) for name, kind in kinds.items()}
@@ -77,6 +77,11 @@ def test_the_probability_leaves_ten_pixels_of_the_halo_to_the_lines(cloudy, cut)
 @given(st.permutations(range(3)))
 def test_the_order_of_the_layers_never_shows(cloudy, order):
     assert_same(decide(cloudy), decide(cloudy[order]))
+
+
+def test_copies_of_a_layer_are_no_further_evidence(cloudy):
+    one, three = (decide(cloudy[:1].repeat(count, axis=0), spread=200) for count in (1, 3))
+    assert_same(one, three)
 
 
 def test_a_date_that_is_all_cloud_changes_nothing(cloudy):

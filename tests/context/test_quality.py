@@ -1,6 +1,7 @@
 """The bars, on a seed that took no part in learning or tuning."""
 
 import pytest
+import xarray as xr
 
 import bayesedge
 from scripts.quality import cases
@@ -55,6 +56,17 @@ def test_units_do_not_matter():
     image, _ = scenes.simulate(scenes.SUITE["snr10"], 4, 200)
     first, second = (bayesedge.detect(values, detector="context") for values in (image, image.astype(float) * 1e-9 + 3))
     assert (first.label != second.label).mean() < 0.002
+
+
+def test_a_cloudy_cube_gives_one_map_whatever_its_order_and_chunks():
+    image, truth = scenes.simulate(scenes.SUITE["cloudy-dates"], 4, 200)
+    coords = {"time": [1, 2, 3, 4], "band": ["red", "nir"]}
+    cube = xr.DataArray(image.reshape(4, 2, 200, 200), coords, ("time", "band", "y", "x"))
+    shuffled = cube.isel(time=[2, 0, 3, 1], band=[1, 0]).chunk(time=1, y=67, x=101)
+    first, second = (bayesedge.detect(each, detector="context", pool=["band", "time"]) for each in (cube, shuffled))
+    assert first.label.variable.equals(second.label.variable)
+    assert first.probability.variable.equals(second.probability.variable)
+    assert score.f_measure([is_edge(first.label.to_numpy())], [truth]) > 0.95
 
 
 def test_the_report_tunes_canny_as_the_yardstick_does(tmp_path):
