@@ -34,4 +34,5 @@ $(BIN)/pip:
 
 .venv/%.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q bayesedge_core pipeline
 	touch $@

@@ -35,7 +35,7 @@ offset: -0.2
 nodata: 0
 physical_range: [0, 1]
 calibrations:
-  "*L[CO]0[89]_L1*": {scale: 2.0e-5, offset: -0.1}  # From the MTL file; before the correction for the sun's angle.
+  "*L[CO]0[89]_L1*": {scale: 2.0e-5, offset: -0.1}  # From both platforms' MTL files; before the sun-angle correction.
 
 # Bits: 0 fill, 1 dilated cloud, 2 cirrus, 3 cloud, 4 cloud shadow. Bit 1 is already a buffer.
 quality:

@@ -1,6 +1,7 @@
 """Starts the command quickly. Importing its libraries the usual way takes longer than detecting a Sentinel-2 tile."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ _UNUSED = ("boto3", "cffi", "jinja2", "pyarrow", "scipy")
 
 def preload() -> None:
     """Import what a detection needs, with neither optional dependencies nor garbage collection."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask supplies the threads, and idle BLAS ones spin.
     gc.disable()
     with _hidden(_UNUSED):
         import dask.array  # noqa: F401
