@@ -16,7 +16,7 @@ def run(bench: Bench) -> None:
         edges = bench.folder / f"pictures-edges{suffix}"
         bayesedge.write(bayesedge.detect(tile), edges, overwrite=True)
         command = [BAYESEDGE, "preview", "--overwrite", edges, bench.folder / "pictures.png"]
-        usage = min((process(command) for _ in range(2)), key=lambda each: each.seconds)
+        usage = process(command)
         bench.report(f"Preview of the tile over its scene, from {form}", usage.seconds, "s", at_most=5)
         bench.report(f"Preview from {form}: peak memory", usage.megabytes, "MB", at_most=500)
 

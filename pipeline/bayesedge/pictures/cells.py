@@ -28,7 +28,7 @@ DIRECTIONS = {
 }
 """The labels of the edges that run each way, with row 0 at the top."""
 _CHUNK = 1024
-_MOST_THREADS = 4  # Each holds a chunk and its planes, and beyond these the start-up takes most of the time.
+_MOST_THREADS = 3  # Each holds a chunk and its planes, and beyond these the start-up takes most of the time.
 
 
 @dataclass(frozen=True)
