@@ -16,6 +16,13 @@ def pack(values: NDArray[Any], step: float) -> NDArray[np.uint8]:
     return packed
 
 
+def unpack(counts: NDArray[np.uint8], step: float) -> NDArray[np.float32]:
+    """What `pack` was given, to within half a step."""
+    values = np.empty(counts.shape, np.float32)
+    _unpack(np.require(counts, requirements=["C", "W"]).reshape(-1), step, values.reshape(-1))
+    return values
+
+
 def halve(pixels: NDArray[Any], *, are_labels: bool) -> NDArray[Any]:
     """One pixel for every 2x2: the greatest value or, of labels, the first edge. A gap stays only if all are gaps."""
     if pixels.shape[0] % 2 or pixels.shape[1] % 2:
@@ -37,6 +44,12 @@ def _pack(values: NDArray[np.float32], gain: np.float32, packed: NDArray[np.uint
         count = values[index] * gain + np.float32(0.5)
         count = count if count < np.float32(NOT_EVALUATED) else np.float32(NOT_EVALUATED)
         packed[index] = np.int32(count if count > 0 else np.float32(0))
+
+
+@kernel
+def _unpack(counts: NDArray[np.uint8], step: float, values: NDArray[np.float32]) -> None:
+    for index in range(counts.size):
+        values[index] = np.nan if counts[index] == NOT_EVALUATED else counts[index] * step
 
 
 @inlined

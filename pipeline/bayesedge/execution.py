@@ -66,13 +66,14 @@ def connect(choice: str, *, set_as_default: bool) -> Any:
     from distributed import Client
 
     if choice == "local":
-        quiet = {
+        options = {
+            "direct_to_workers": True,  # Otherwise every compressed tile passes through the scheduler.
             "dashboard_address": "127.0.0.1:0",
             "scheduler_kwargs": {"dashboard": False},
             "silence_logs": logging.ERROR,
         }
         return Client(
-            host="127.0.0.1", n_workers=threads(), threads_per_worker=1, set_as_default=set_as_default, **quiet
+            host="127.0.0.1", n_workers=threads(), threads_per_worker=1, set_as_default=set_as_default, **options
         )
     try:
         return Client(choice, timeout=_CONNECT_SECONDS, set_as_default=set_as_default)

@@ -27,7 +27,7 @@ def run(bench: Bench) -> None:
         "COG, command on a local cluster": [BAYESEDGE, "detect", tile, cog, "--scheduler", "local"],
     }
     rivals = {name: [sys.executable, peers.__file__, name, tile, cog] for name in ("opencv", "dask-image")}
-    usage = in_turn(rivals | ours, scratch, rounds=5)
+    usage = in_turn(rivals | ours, scratch, rounds=3)
     fastest = min(usage[name].seconds for name in rivals)
     for name, each in usage.items():
         bench.report(f"Tile, {name}", each.seconds, "s")

@@ -4,7 +4,9 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -14,7 +16,7 @@ import psutil
 import rasterio
 
 import bayesedge
-from scripts.benchmark.harness import BAYESEDGE, Bench, Usage, process
+from scripts.benchmark.harness import BAYESEDGE, Bench, Usage, process, race
 from scripts.yardstick import peers
 from tests.jobs.rig import Cluster, archive, job_file, statuses
 from tests.sources.builders import CRS, grid
@@ -73,36 +75,29 @@ def _tiles(bench: Bench, folder: Path) -> None:
 
 
 def _cluster(bench: Bench, folder: Path) -> None:
-    loads = {"window": (bench.tile(), 3), "context": (bench.tile(2048), 4)}
-    warm = bench.tile(2048)
-    seconds: dict[str, list[float]] = {detector: [] for detector in loads}
-    with Cluster(folder) as cluster:
-        for workers in (1, 2):
-            cluster.add()
-            for detector, (source, count) in loads.items():
-                settings = {"detector": detector}
-                _timed(_linked(folder / f"warm-{detector}{workers}", warm, 1, settings=settings), cluster)
-                job, before = (
-                    _linked(folder / f"{detector}{workers}", source, count, settings=settings),
-                    _spent(cluster),
-                )
-                seconds[detector].append(_timed(job, cluster))
-                if (detector, workers) == ("window", 2):
-                    costs = (_spent(cluster) - before) / count
-    for detector, (one, two) in seconds.items():
-        bench.report(f"Throughput of 2 workers against 1, `{detector}`", one / two, "times", at_least=1.7)
-    tasks, scheduler, workers_time, client = costs
+    """Two clusters take turns. The first round warms every worker."""
+    loads = {"window": (bench.tile(), 3), "context": (bench.tile(2048), 8)}
+    with Cluster(folder) as one, Cluster(folder) as two:
+        one.add(1)
+        two.add(2)
+        for detector, (source, count) in loads.items():
+            settings = {"detector": detector}
+            jobs = (_linked(folder / f"{detector}{turn}", source, count, settings=settings) for turn in range(99))
+            seconds = race({"one": partial(_next_job, jobs, one), "two": partial(_next_job, jobs, two)}, rounds=2)
+            gain = seconds["one"] / seconds["two"]
+            bench.report(f"Throughput of 2 workers against 1, `{detector}`", gain, "times", at_least=1.7)
+        before = _spent(two)
+        _next_job(iter([_linked(folder / "costs", *loads["window"])]), two)
+        tasks, scheduler, workers, client = (_spent(two) - before) / loads["window"][1]
     bench.report("Tasks for a tile", tasks, "tasks")
     bench.report("The scheduler's CPU time for a task", scheduler / tasks * 1000, "ms")
-    bench.report("The workers' CPU time for a tile", workers_time, "s")
+    bench.report("The workers' CPU time for a tile", workers, "s")
     bench.report("The client's CPU time for a tile", client, "s")
 
 
-def _timed(job: Path, cluster: Cluster) -> float:
-    start = time.perf_counter()
-    report = bayesedge.run(job, cluster.client)
+def _next_job(jobs: Iterator[Path], cluster: Cluster) -> None:
+    report = bayesedge.run(next(jobs), cluster.client)
     assert set(statuses(report)) == {"done"}, report
-    return time.perf_counter() - start
 
 
 def _spent(cluster: Cluster) -> np.ndarray:

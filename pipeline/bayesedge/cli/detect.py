@@ -43,6 +43,7 @@ def command(
     if malformed := [option for option in co if "=" not in option]:
         raise SettingsError(f"--co {malformed[0]} must have the form KEY=VALUE.")
     creation_options = dict(option.split("=", 1) for option in co)
-    edges = bayesedge.detect(sources[0] if len(sources) == 1 else list(sources), sensor, chunks=chunks, **settings)
+    source = sources[0] if len(sources) == 1 else list(sources)
     with execution.scheduler(scheduler), options.progress_bar(target) as progress:
+        edges = bayesedge.detect(source, sensor, chunks=chunks, **settings)
         bayesedge.write(edges, target, creation_options=creation_options, progress=progress, **output)

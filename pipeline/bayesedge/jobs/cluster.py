@@ -12,13 +12,11 @@ from typing import Any
 import dask.threaded
 
 from bayesedge import execution
-from bayesedge.sources.tiles import preferred_side
 from bayesedge_core.errors import SceneError, SettingsError
 
 logger = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 32
-_CLUSTER_SIDE = 2048  # At 1024, the scheduler and the client together work half as hard as the workers.
 
 
 @contextmanager
@@ -35,7 +33,6 @@ def computing(client: Any, choice: str | None) -> Iterator[Any]:
             stack.callback(pool.shutdown, wait=False)
             get = partial(dask.threaded.get, pool=pool)
         else:
-            stack.callback(preferred_side.reset, preferred_side.set(_CLUSTER_SIDE))
             get = client.get
         stack.callback(execution.chosen_scheduler.reset, execution.chosen_scheduler.set(get))
         yield client

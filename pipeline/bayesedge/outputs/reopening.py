@@ -16,10 +16,10 @@ from bayesedge.sources.access import Access, located
 from bayesedge.sources.files import FileRaster
 from bayesedge_core.errors import SceneError, SettingsError
 from bayesedge_core.labels import NOT_EVALUATED
+from bayesedge_core.packing import unpack
 
 _STORAGE_ATTRS = ("_CRS", "_FillValue", "scale_factor", "add_offset", "zarr_conventions", "AREA_OR_POINT", LAYOUT)
 _CHUNK_PIXELS = 1 << 23
-_PROBABILITIES = np.append(np.arange(NOT_EVALUATED) * PROBABILITY_STEP, np.nan).astype(np.float32)
 
 
 def open_edges(
@@ -110,9 +110,5 @@ def _unpacked(name: str, stored: xr.Variable) -> xr.Variable:
         attrs |= layer_attrs(name)
         data = data if data.dtype == np.uint8 else np.where(np.isnan(data), NOT_EVALUATED, data).astype(np.uint8)
     elif name == "probability" and data.dtype == np.uint8:
-        data = data.map_blocks(_probabilities, meta=np.empty((0,) * data.ndim, np.float32))
+        data = data.map_blocks(unpack, PROBABILITY_STEP, meta=np.empty((0,) * data.ndim, np.float32))
     return xr.Variable(stored.dims, data, attrs)
-
-
-def _probabilities(counts: Any) -> Any:
-    return _PROBABILITIES.take(counts)

@@ -1,7 +1,6 @@
 """Lazy arrays whose chunks follow a file's blocks, so that each block is decoded once."""
 
 from collections.abc import Callable, Hashable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass
 from math import ceil, log2, prod, sqrt
 from numbers import Integral
@@ -10,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesedge.execution import current_client
 from bayesedge.scene import Array
 from bayesedge_core.errors import SettingsError
 
 _SIDE = 1024
+_CLUSTER_SIDE = 2048  # At 1024, the scheduler and the client together work half as hard as the workers.
 _LEAST_SIDE = 256
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNKS = 2500  # Of one layer. A vast scene gets larger chunks, so that its graph stays small.
 _GREATEST_SIDE = 8192
 
-preferred_side = ContextVar("preferred_side", default=_SIDE)
-"""The side of a chunk whose pixels are light enough."""
 
 Read = Callable[[tuple[slice, ...]], NDArray[Any]]
 
@@ -132,7 +131,7 @@ def _is_size(size: Any) -> bool:
 
 def default_side(pixels: int, pixel_bytes: int) -> int:
     """The side of a chunk, for a layer of so many pixels that each stand for so many bytes."""
-    side = preferred_side.get()
+    side = _CLUSTER_SIDE if current_client() else _SIDE
     while side > _LEAST_SIDE and side * side * pixel_bytes > _CHUNK_BYTES:
         side //= 2
     while side < min(sqrt(pixels / _MOST_CHUNKS), _GREATEST_SIDE):
