@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import PurePath
 from typing import Any, TypeVar, cast
 
 import click
@@ -14,6 +15,8 @@ from bayesedge.redaction import redact
 from bayesedge_core.errors import SettingsError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_LONGEST_LABEL = 24  # A longer one would crowd the bar out of a narrow terminal.
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the target if it exists.")
 chunks = click.option("--chunks", type=click.IntRange(min=1), metavar="N", help="Pixels along each side of a chunk.")
@@ -86,5 +89,5 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], object] | No
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(escape(redact(description)), total=None)
+        task = bar.add_task(escape(PurePath(redact(description)).name[-_LONGEST_LABEL:]), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
