@@ -14,7 +14,9 @@ from bayesedge.scene import Array
 from bayesedge_core.errors import SettingsError
 
 _SIDE = 1024
-_CLUSTER_SIDE = 2048  # At 1024, the scheduler and the client together work half as hard as the workers.
+# On a cluster the scheduler and the client work half as hard as the workers at 1024, and a sixth as hard at 4096.
+_CLUSTER_SIDE = 4096
+_CLUSTER_CHUNKS = 6  # A scene with fewer gets half that side, so that it still spreads over several workers.
 _LEAST_SIDE = 256
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNKS = 2500  # Of one layer. A vast scene gets larger chunks, so that its graph stays small.
@@ -131,8 +133,11 @@ def _is_size(size: Any) -> bool:
 
 def default_side(pixels: int, pixel_bytes: int) -> int:
     """The side of a chunk, for a layer of so many pixels that each stand for so many bytes."""
-    side = _CLUSTER_SIDE if current_client() else _SIDE
-    while side > _LEAST_SIDE and side * side * pixel_bytes > _CHUNK_BYTES:
+    side, most_bytes = _SIDE, _CHUNK_BYTES
+    if current_client():
+        side = _CLUSTER_SIDE if pixels >= _CLUSTER_CHUNKS * _CLUSTER_SIDE**2 else _CLUSTER_SIDE // 2
+        most_bytes = 4 * _CHUNK_BYTES
+    while side > _LEAST_SIDE and side * side * pixel_bytes > most_bytes:
         side //= 2
     while side < min(sqrt(pixels / _MOST_CHUNKS), _GREATEST_SIDE):
         side *= 2
