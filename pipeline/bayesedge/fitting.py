@@ -146,8 +146,7 @@ class _Survey:
         self._scene, self._settings = scene, settings
         self.storage = [band.storage for band in scene.bands]
         self.findings: list[str] = []
-        is_16_bit = scene.values.dtype.kind in "iu" and scene.values.dtype.itemsize == 2
-        undeclared = [index for index, band in enumerate(scene.bands) if is_16_bit and not band.nodata_is_settled]
+        undeclared = [index for index, band in enumerate(scene.bands) if band.is_16_bit and not band.nodata_is_settled]
         is_in_doubt = any(band.counts or band.storage.radiometry in _LINEAR_RADAR for band in scene.bands)
         sampler = Sampler(scene)
         corners, windows = sampler.draw(corners=bool(undeclared), windows=wants_windows or is_in_doubt)

@@ -22,6 +22,8 @@ class Band:
     """What else a per-band setting may call it: its number, its common name."""
     nodata_is_settled: bool = False
     """Whether the source or the settings said what is missing. If not, the fit looks for an undeclared collar."""
+    is_16_bit: bool = False
+    """Whether its file held 16-bit integers, whatever they have become since. Only those can have such a collar."""
     spacing: int | None = None
     """How often each of its own pixels is repeated along an axis, where the reader did the repeating."""
     counts: Storage | None = None

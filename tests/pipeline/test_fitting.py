@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import rioxarray
 import xarray as xr
 
 import bayesedge
@@ -99,6 +100,17 @@ def test_an_undeclared_collar_is_no_coast(geotiff, caplog, settings):
     assert json.loads(noticed.model.item())["bands"]["1"]["nodata"] == 0
     assert "0 is read as nodata" in caplog.text
     assert bayesedge.detect(geotiff(values), nodata="none", **settings).label[-2, -2] == 0
+
+
+def test_a_collar_is_noticed_after_its_file_has_become_floats(geotiff):
+    values = fields()
+    values[np.add(*np.indices(values.shape)) > 170] = 0
+    expected = bayesedge.detect(values, nodata=0)
+    with rioxarray.open_rasterio(geotiff(values), masked=True) as masked:
+        assert masked.dtype == np.float32
+        assert_same_pixels(bayesedge.detect(masked), expected)
+    gaps = geotiff(np.full(values.shape, np.nan, np.float32), "gaps.tif")
+    assert_same_pixels(bayesedge.detect([geotiff(values), gaps]), expected)
 
 
 def speckled():

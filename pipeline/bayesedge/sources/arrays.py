@@ -206,7 +206,9 @@ class ArrayRaster(Raster):
             nodata = None if np.isinf(by_band[index]) else by_band[index]
         elif nodata is None and self._dtype.kind == "f" and encoding.get("_FillValue") is not None:
             nodata = np.nan
-        return Declared(term(SCALE, "scales", 1), term(OFFSET, "offsets", 0), nodata, is_decoded)
+        stored = None if encoding.get(OFFSET, 0) else encoding.get("rasterio_dtype", encoding.get("dtype"))
+        file_dtype = None if stored is None else str(stored)
+        return Declared(term(SCALE, "scales", 1), term(OFFSET, "offsets", 0), nodata, is_decoded, file_dtype)
 
     def _by_band(self, name: Hashable) -> list[Any]:
         """A coordinate's value for each band, or nothing if there is no such coordinate."""

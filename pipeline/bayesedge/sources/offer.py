@@ -28,6 +28,8 @@ class Declared:
     nodata: float | None = None
     is_decoded: bool = False
     """Whether xarray has already applied a scale."""
+    file_dtype: str | None = None
+    """What the file held, where xarray has since made floats of it and left its zeros zero."""
 
     @property
     def has_scale(self) -> bool:

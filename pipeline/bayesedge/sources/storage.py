@@ -37,7 +37,8 @@ def weigh(layer: Layer, dtype: np.dtype[Any], settings: Settings, known: KnownBa
         counts = replace(stated, **{**terms, **(calibration.model_dump() if calibration else {}), **own})
 
     colour = known.common_name if known and known.products else None
-    band = Band(layer.name, counts, layer.aliases, is_settled, colour=colour)
+    is_16_bit = bool({dtype.name, declared.file_dtype} & {"int16", "uint16"})
+    band = Band(layer.name, counts, layer.aliases, is_settled, colour=colour, is_16_bit=is_16_bit)
     if declared.is_decoded:
         return replace(band, storage=physical, units="physical")
     if dtype.kind in "iu" and "scale" not in direct:
